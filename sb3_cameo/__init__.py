@@ -1,0 +1,1 @@
+"""CAMEO for Stable-Baselines3."""
