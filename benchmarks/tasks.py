@@ -74,5 +74,7 @@ TASKS: dict[str, Task] = {
         _task("LunarLander-v3", 200, 0.25, 0.5, 0.3, 0.3, 0.15, 0.15, 0.4, 0.4),
         # Two sine-wave gaits (about 90).
         _task("Swimmer-v5", 300, 0.65, 1.2, 1.2, 0.9, 1.8, 2.0, 3.6, 3.6),
+        # Ten linear controllers from a random search for distance, which move forward and then fall (about 240).
+        _task("Hopper-v5", None, 0.15, 0.09, 0.3, 0.15, 0.3, 0.8, 0.6, 0.8, 1.7, 2.3, 1.0),
     )
 }
