@@ -1,1 +1,45 @@
-"""CAMEO for Stable-Baselines3."""
+"""CAMEO for Stable-Baselines3: one run, many verified policies that behave differently."""
+
+from importlib.metadata import version
+
+import sb3_cameo.envs  # noqa: F401 (registers the grids)
+from sb3_cameo.archive.records import Record, Records
+from sb3_cameo.cameo import CAMEO
+from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
+from sb3_cameo.guidance import Bootstrap, LocalMove
+from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move, Proposal, RandomWalk
+from sb3_cameo.mcmc.priors import BoundingPrior, GaussianPrior, Prior, UniformPrior
+from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
+from sb3_cameo.rollouts import Episode, Transitions
+from sb3_cameo.utility import CVaR, ExpReturn, MeanMinusSpread, MeanReturn
+
+__version__ = version("sb3_cameo")
+__all__ = [
+    "CAMEO",
+    "Bootstrap",
+    "BoundingPrior",
+    "CVaR",
+    "CnnPolicy",
+    "CrankNicolson",
+    "Curiosity",
+    "DifferentialEvolution",
+    "Episode",
+    "ExpReturn",
+    "ExpectedError",
+    "ForwardModel",
+    "GaussianPrior",
+    "LinearPolicy",
+    "LocalMove",
+    "MeanMinusSpread",
+    "MeanReturn",
+    "MlpPolicy",
+    "Move",
+    "MultiInputPolicy",
+    "Prior",
+    "Proposal",
+    "RandomWalk",
+    "Record",
+    "Records",
+    "Transitions",
+    "UniformPrior",
+]

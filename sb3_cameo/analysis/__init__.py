@@ -1,0 +1,1 @@
+"""Risk profiles, plots and the tabular oracle. The core never imports this."""

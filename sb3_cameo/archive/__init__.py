@@ -1,0 +1,1 @@
+"""The set of policies: verification, behaviour distance and selection."""

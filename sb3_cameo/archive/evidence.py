@@ -1,0 +1,50 @@
+"""A policy's weights with what its episodes showed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sb3_cameo.rollouts import Episode, Transitions
+
+# Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values.
+RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
+
+
+def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
+    """One row for each episode."""
+    return np.array([(e.total_reward, e.cost, len(e.rewards), e.success, np.abs(e.rewards).sum()) for e in episodes])
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """
+    Never changed in place, so chains, the set and the trace can share it, and an interrupt cannot tear it.
+
+    :param ticket: Identifies the weights
+    :param weights: The sampled weights
+    :param outcomes: One row for each episode
+    :param behaviour: The mean descriptor of the episodes
+    :param path: A few steps of the first episode
+    """
+
+    ticket: int
+    weights: np.ndarray
+    outcomes: np.ndarray
+    behaviour: np.ndarray
+    path: Transitions
+
+    def net_returns(self, cost_weight: float) -> np.ndarray:
+        """Each episode's return, less its weighted cost."""
+        returns = self.outcomes[:, RETURN]
+        return returns - cost_weight * self.outcomes[:, COST] if cost_weight else returns
+
+    def extended(self, outcomes: np.ndarray, behaviours: np.ndarray) -> "Evidence":
+        """This evidence with more episodes."""
+        n_old = len(self.outcomes)
+        behaviour = (n_old * self.behaviour + behaviours.sum(0)) / (n_old + len(outcomes))
+        return replace(self, outcomes=np.concatenate([self.outcomes, outcomes]), behaviour=behaviour.astype(np.float32))
+
+    def emptied(self) -> "Evidence":
+        """The same policy with its episodes forgotten."""
+        return replace(self, outcomes=self.outcomes[:0].copy())

@@ -1,0 +1,430 @@
+"""The SB3 algorithm."""
+
+import io
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_cameo import saving
+from sb3_cameo.archive.behaviour import Descriptor
+from sb3_cameo.archive.evidence import Evidence
+from sb3_cameo.archive.records import Record, Records
+from sb3_cameo.archive.selection import Select, check_select, mean_distance, order_members
+from sb3_cameo.checks import check_integer
+from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.guidance import Bootstrap
+from sb3_cameo.mcmc.moves import Move
+from sb3_cameo.mcmc.priors import Prior
+from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
+from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.spaces import check_spaces
+from sb3_cameo.rollouts import Ending, normalization
+from sb3_cameo.rollouts.engine import Cost, Rollouts
+from sb3_cameo.rollouts.envs import Fingerprint, SingleVecEnv, attribute, time_limit
+from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.search import state
+from sb3_cameo.search.progress import MAX_STEPS
+from sb3_cameo.search.sampler import Sampler
+from sb3_cameo.search.settings import Settings
+from sb3_cameo.utility import MeanReturn
+
+SelfCAMEO = TypeVar("SelfCAMEO", bound="CAMEO")
+
+
+class CAMEO(BaseAlgorithm):
+    """
+    Curiosity Augmented Metropolis for Exploratory Optimal Policies: one run, many policies that solve the task.
+
+    Paper: https://arxiv.org/abs/2205.09433
+
+    :param policy: ``"MlpPolicy"``, ``"LinearPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
+    :param env: The env to learn from, or its id
+    :param target_return: The mean return that a policy must reach. By default it is relative to the best one found.
+    :param tolerance: Without a target, how much of the gap between the best and random policies may be given up
+    :param n_chains: Number of Metropolis chains, whatever the number of envs
+    :param temperature: ``"auto"``, or a number in units of return, which gives plain Metropolis chains
+    :param curiosity: ``"expected_error"``, ``"forward_model"``, a ``Curiosity`` object or None
+    :param max_episode_steps: A cap on episode length. By default only an env that sets none is capped.
+    :param utility: What to maximise: ``MeanReturn()`` by default, ``CVaR()``, ``MeanMinusSpread()`` or ``ExpReturn()``
+    :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
+    :param behaviour: A function from an ``Episode`` to the numbers in which policies should differ
+    :param prior: The prior over weights, ``GaussianPrior()`` by default
+    :param moves: The proposals to mix
+    :param bootstrap: The paper's trajectory bootstrap, off by default
+    :param stats_window_size: Number of episodes behind the ``rollout/`` metrics
+    :param tensorboard_log: The log location for TensorBoard
+    :param policy_kwargs: Arguments of the policy
+    :param verbose: 0 for no output, 1 for the logged metrics
+    :param seed: Seed of all randomness
+    :param device: Where a features extractor runs. The sampled layers always run on the CPU while learning.
+    :param _init_setup_model: Whether to build the policy now
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "LinearPolicy": LinearPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str | None,
+        *,
+        target_return: float | None = None,
+        tolerance: float = 0.05,
+        n_chains: int = 16,
+        temperature: float | str = "auto",
+        curiosity: Curiosity | str | None = "expected_error",
+        max_episode_steps: int | None = None,
+        utility: MeanReturn | None = None,
+        cost: Cost | None = None,
+        behaviour: Descriptor | None = None,
+        prior: Prior | None = None,
+        moves: Sequence[Move] | None = None,
+        bootstrap: Bootstrap | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ):
+        if isinstance(policy, str) and policy not in self.policy_aliases:
+            raise ValueError(f"Policy {policy} unknown: choose one of {list(self.policy_aliases)} or pass a class.")
+        # The env is attached below, because the base class refuses unbounded action spaces.
+        super().__init__(
+            policy,
+            None,
+            learning_rate=0.0,
+            policy_kwargs=policy_kwargs,
+            stats_window_size=check_integer("stats_window_size", stats_window_size),
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            seed=None if seed is None else check_integer("seed", seed, 0),
+        )
+        self.target_return, self.tolerance, self.n_chains = target_return, tolerance, n_chains
+        self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
+        self.utility, self.cost, self.behaviour = utility, cost, behaviour
+        self.prior, self.moves, self.bootstrap = prior, moves, bootstrap
+        #: Why the last ``learn()`` ended.
+        self.stop_reason: str | None = None
+        self._horizon = Horizon()
+        self._frozen_statistics: dict[str, np.ndarray] = {}
+        self._rollouts: Rollouts | None = None
+        self._fingerprint: Fingerprint | None = None
+        self._shown_ticket: int | None = None
+        if env is not None:
+            self.env = self._wrap_env(maybe_make_env(env, verbose), verbose)
+            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+            self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
+            if isinstance(self.observation_space, spaces.Dict) and policy in ("MlpPolicy", "LinearPolicy", "CnnPolicy"):
+                raise ValueError(f"You must use `MultiInputPolicy` with a Dict observation space, not {policy}")
+        if _init_setup_model:
+            if env is None:
+                raise ValueError("CAMEO needs an env. To use a saved model without one, call CAMEO.load(path).")
+            self._setup_model()
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, gym.Env | VecEnv):
+            check_spaces(env.observation_space, env.action_space)
+        if isinstance(env, gym.Env):
+            env = SingleVecEnv(Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env)
+        return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+
+    def _setup_model(self) -> None:
+        settings = Settings(**{item.name: getattr(self, item.name) for item in fields(Settings) if item.init})
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        arguments = (self.lr_schedule,) if issubclass(self.policy_class, ActorCriticPolicy) else ()
+        self.policy = self.policy_class(self.observation_space, self.action_space, *arguments, **self.policy_kwargs)
+        self.policy.to(self.device)
+        self._sampler = Sampler(settings, Actor(self.policy), np.random.default_rng(self.seed))
+        self._sampler.actor.check_against_predict()
+        self._horizon.fixed = settings.max_episode_steps
+
+    def learn(
+        self: SelfCAMEO,
+        total_timesteps: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 10,
+        tb_log_name: str = "CAMEO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfCAMEO:
+        """
+        Search for policies and verify them. The set is usable whenever this stops.
+
+        :param total_timesteps: Env steps to take. By default it ends when it has a good set or has stopped improving,
+            after 3 million steps at most, and ``stop_reason`` says which.
+        :param callback: SB3 callbacks, called at every step
+        :param log_interval: Rounds between logs, or None for no logs. A round is a batch of episodes.
+        :param tb_log_name: The name of the run for TensorBoard
+        :param reset_num_timesteps: Whether to count steps from zero. The chains and the set are kept either way.
+        :param progress_bar: Whether to show a progress bar. Needs the ``progress`` extra.
+        :return: The model
+        """
+        if self.env is None:
+            raise ValueError("This model has no env: pass one to load(), or call set_env().")
+        if log_interval is not None:
+            log_interval = check_integer("log_interval", log_interval)
+        open_ended = total_timesteps is None
+        budget = MAX_STEPS if total_timesteps is None else check_integer("total_timesteps", total_timesteps, 0)
+        try:
+            self._prepare_env(self.env, restart=reset_num_timesteps)
+            total_timesteps, callback = self._setup_learn(
+                budget, callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
+            self._rollouts = rollouts = self._rollouts or Rollouts(
+                self.env, self._last_obs, self._sampler.actor, self._horizon, self.cost
+            )
+            callback.on_training_start(locals(), globals())
+            self.stop_reason = self._run(rollouts, callback, log_interval, open_ended)
+        except BaseException:
+            self._rollouts, self._shown_ticket, self.stop_reason = None, None, "it was interrupted"
+            self._sampler.forget_jobs()
+            self._show_best()
+            raise
+        if log_interval is not None:
+            self.dump_logs()
+        self._fingerprint = Fingerprint(self.env)
+        self._report(open_ended)
+        callback.on_training_end()
+        return self
+
+    def _run(self, rollouts: Rollouts, callback: BaseCallback, log_interval: int | None, open_ended: bool) -> str:
+        """Alternate between proposing jobs, rolling them out and judging them, and return why it ended."""
+        sampler, began_at = self._sampler, self._sampler.progress.steps
+        while self.num_timesteps < self._total_timesteps:
+            if rollouts.hungry:
+                rollouts.submit([] if rollouts.n_queued else sampler.ask(rollouts.width))
+            callback.on_rollout_start()
+            proceed = self._roll_out(rollouts, callback)
+            self._judge(rollouts)
+            callback.on_rollout_end()
+            if not proceed:
+                return "a callback stopped it"
+            self._n_updates += 1
+            if log_interval is not None and self._n_updates % log_interval == 0:
+                self.dump_logs()
+            if open_ended and (reason := sampler.reason_to_stop(began_at)):
+                return reason
+        return f"it reached the cap of {MAX_STEPS:,} steps" if open_ended else "it used its budget"
+
+    def _roll_out(self, rollouts: Rollouts, callback: BaseCallback) -> bool:
+        """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
+        while self.num_timesteps < self._total_timesteps and not rollouts.hungry:
+            step = rollouts.step()
+            self.num_timesteps += self.n_envs
+            self._last_obs = step["new_obs"]
+            rollouts.digest(step)
+            callback.update_locals(step)
+            if not callback.on_step():
+                return False
+        return True
+
+    def _judge(self, rollouts: Rollouts) -> None:
+        episodes = rollouts.collect()
+        assert self.ep_info_buffer is not None and self.ep_success_buffer is not None
+        for episode in episodes:
+            if episode.ending != Ending.ABANDONED:
+                self.ep_info_buffer.append({"r": episode.total_reward, "l": len(episode.rewards)})
+                if not np.isnan(episode.success):
+                    self.ep_success_buffer.append(episode.success)
+        self._episode_num += len(episodes)
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        warming_up = self._sampler.archive is None
+        if warming_up:
+            self._frozen_statistics = normalization.snapshot(self._vec_normalize_env)
+        self._sampler.tell(episodes)
+        if warming_up and self._sampler.archive is not None:
+            normalization.freeze(self._vec_normalize_env, self._frozen_statistics)
+        self._show_best()
+
+    def _prepare_env(self, env: VecEnv, restart: bool) -> None:
+        """Keep the episodes under way if nobody has touched the env since; otherwise have it reset."""
+        sampler = self._sampler
+        if sampler.archive is not None:
+            normalization.freeze(self._vec_normalize_env, self._frozen_statistics)
+        if restart or self._rollouts is None or self._fingerprint is None or not self._fingerprint.matches():
+            self._rollouts = self._last_obs = None
+            sampler.forget_jobs()
+            if self.seed is not None:
+                # A new seed each time, so that a resumed run does not replay its episodes.
+                env.seed(int(sampler.rng.integers(2**31)))
+            self._horizon.limited = time_limit(env) is not None
+            sampler.hint = getattr(attribute(env, "spec"), "reward_threshold", None)
+
+    def _show_best(self) -> None:
+        """Put the best verified weights into ``self.policy``."""
+        now = self._sampler.standings
+        if now is not None and now.best is not None:
+            best = now.entries[now.best].evidence
+            if best.ticket != self._shown_ticket:
+                self._sampler.actor.load(best.weights)
+                self._shown_ticket = best.ticket
+
+    def _report(self, open_ended: bool) -> None:
+        shortfall = self._sampler.shortfall()
+        if shortfall is not None and open_ended:
+            self.stop_reason = f"{self.stop_reason}, and {shortfall}"
+        now = self._sampler.standings
+        message = (
+            f"CAMEO stopped after {self.num_timesteps:,} steps with {0 if now is None else len(now.members)} "
+            f"verified policies: {self.stop_reason}."
+        )
+        if shortfall is not None and open_ended:
+            warnings.warn(message, stacklevel=3)
+        elif self.verbose >= 1:
+            print(message)
+
+    def dump_logs(self) -> None:
+        """Write the metrics to the logger."""
+        elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
+        record, chains, now = self.logger.record, self._sampler.chains, self._sampler.standings
+        record("time/iterations", self._n_updates, exclude="tensorboard")
+        record("time/episodes", self._episode_num, exclude="tensorboard")
+        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
+        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        metrics = {
+            "rollout/ep_rew_mean": safe_mean([info["r"] for info in self.ep_info_buffer or []]),
+            "rollout/ep_len_mean": safe_mean([info["l"] for info in self.ep_info_buffer or []]),
+            "rollout/success_rate": safe_mean(list(self.ep_success_buffer or [])),
+            "train/acceptance_rate": chains.acceptance_rate,
+            "train/temperature": np.median(chains.temperatures),
+            "train/curiosity_error": chains.novelty,
+        }
+        record("set/size", 0 if now is None else len(now.members))
+        if now is not None and now.best is not None:
+            metrics["set/best_return"], metrics["set/level"] = now.mean[now.best], now.level
+            metrics["set/diversity"] = mean_distance(now.positions[now.members])
+        for key, value in metrics.items():
+            if np.isfinite(value):
+                record(key, float(value))
+        self.logger.dump(step=self.num_timesteps)
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The action of the best verified policy. Policies are verified without noise, so none is ever added."""
+        return self.policy.predict(observation, state, episode_start, deterministic=True)
+
+    def sample_policies(self, n: int | None = None, select: Select = "diverse") -> list[BasePolicy]:
+        """
+        Independent copies of verified policies. It takes no env steps, and warns if there are fewer than ``n``.
+
+        :param n: How many; all by default. Any prefix of the list is a good choice of that size.
+        :param select: ``"diverse"`` (the best, then the most different), ``"best"``, ``"safest"``, a function of a
+            ``Record`` (highest first), or ``"chain"`` for the chains' own draws, which are not verified
+        """
+        return [self._sampler.actor.export(evidence.weights) for evidence in self._select(n, select)]
+
+    def records(self, n: int | None = None, select: Select = "diverse") -> Records:
+        """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
+        chosen, now = self._select(n, select), self._sampler.standings
+        scale = 1 if now is None or self.behaviour is not None else now.scale
+        return Records(Record.from_outcomes(evidence.outcomes, evidence.behaviour / scale) for evidence in chosen)
+
+    def _select(self, n: int | None, select: Select) -> list[Evidence]:
+        check_select(select)
+        n = None if n is None else check_integer("n", n)
+        now, target = self._sampler.standings, self._sampler.settings.target_return
+        if select == "chain":
+            chosen = self._sampler.chains.sample(n)
+        elif now is not None and len(now.members):
+            chosen = [now.entries[index].evidence for index in order_members(now, select, n or len(now.members))]
+        elif target is not None:
+            best = "none is verified yet" if now is None or now.leader is None else f"the best has {now.best_mean:.6g}"
+            raise ValueError(
+                f"No policy is verified to reach target_return={target:g}: {best}. Learn for longer, lower "
+                "target_return (a policy must clear it by more than the noise), or leave it out."
+            )
+        else:
+            chosen = []
+        if len(chosen) < (n or 1):
+            found = "draws after burn-in" if select == "chain" else "verified policies"
+            asked = "" if n is None else f", fewer than the {n} asked for"
+            warnings.warn(f"There are {len(chosen)} {found}{asked}. Learning for longer may give more.", stacklevel=3)
+        return chosen
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
+        super().set_env(env, force_reset)
+        self._rollouts = None
+        self._sampler.doubt_scores()
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Load weights into ``self.policy``. The next ``learn()`` tries them, as the state of a chain."""
+        shared = self._sampler.actor.shared_weights()
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        self._rollouts = None
+        self._sampler.adopt(same_encoder=np.array_equal(shared, self._sampler.actor.shared_weights()))
+
+    def _excluded_save_params(self) -> list[str]:
+        private = ["_sampler", "_rollouts", "_fingerprint", "_horizon", "_frozen_statistics", "_shown_ticket"]
+        return [*super()._excluded_save_params(), *private, "lr_schedule"]
+
+    def save(
+        self,
+        path: str | Path | io.BufferedIOBase,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Save the set, the chains and all else. An interrupted save leaves any earlier file as it was."""
+        archive = io.BytesIO()
+        super().save(archive, exclude, include)
+        saved = state.dump(self._sampler)
+        saved["horizon"] = np.array([self._horizon.longest, self._horizon.settled])
+        saving.write(path, archive, saved | {"normalization": self._frozen_statistics})
+
+    @classmethod
+    def load(
+        cls: type[SelfCAMEO],
+        path: str | Path | io.BufferedIOBase,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfCAMEO:
+        """Load a saved model, with or without an env. Keyword arguments replace saved settings."""
+        archive, saved = saving.read(path)
+        model = super().load(archive, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        model._horizon.longest, model._horizon.settled = saved["horizon"].tolist()
+        model._frozen_statistics = saved.get("normalization", {})
+        model._sampler = state.restore(model._sampler.settings, model._sampler.actor, saved)
+        if env is not None:
+            model._sampler.doubt_scores()
+            if model._frozen_statistics and model._sampler.archive is not None and model._vec_normalize_env is not None:
+                normalization.freeze(model._vec_normalize_env, model._frozen_statistics)
+        model._show_best()
+        return model

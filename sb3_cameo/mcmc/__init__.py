@@ -1,0 +1,1 @@
+"""Metropolis sampling on arrays. Nothing here knows about policies or envs."""

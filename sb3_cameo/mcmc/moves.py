@@ -1,0 +1,96 @@
+"""Proposals."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sb3_cameo.mcmc.priors import GaussianPrior
+
+
+class Proposal(NamedTuple):
+    """Candidates, and for each the Hastings term: log q(position | candidate) - log q(candidate | position)."""
+
+    candidates: np.ndarray
+    log_hastings: np.ndarray | float = 0.0
+
+
+class Move(ABC):
+    """
+    A way to propose candidates. Subclass it and pass it in ``CAMEO(moves=[...])``.
+
+    ``steps`` lists the step sizes to choose from. A move that cannot give its Hastings term sets ``exact = False``:
+    it is then judged on utility alone, without the prior, and is left out when ``temperature`` is a number.
+    """
+
+    exact: ClassVar[bool] = True
+    steps: tuple[float, ...] = (1.0,)
+
+    @abstractmethod
+    def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Any) -> Proposal:
+        """
+        :param rng: The only source of randomness to use
+        :param positions: One row for each chain that moves. Do not change it.
+        :param steps: A column of step sizes
+        :param context: The rest of the search: a ``sb3_cameo.guidance.Context``
+        """
+
+    def __post_init__(self) -> None:
+        if not len(self.steps) or not all(0 < step < np.inf for step in self.steps):
+            raise ValueError(f"{type(self).__name__} needs at least one step size, all positive; got {self.steps}")
+
+
+@dataclass(frozen=True)
+class RandomWalk(Move):
+    """The paper's proposal: add Gaussian noise."""
+
+    steps: tuple[float, ...] = (0.1,)
+
+    def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Any) -> Proposal:
+        return Proposal(positions + steps * rng.standard_normal(positions.shape))
+
+
+@dataclass(frozen=True)
+class CrankNicolson(Move):
+    """
+    Blend the position with a fresh standard normal draw. A step of 1 forgets the position.
+
+    The Hastings term cancels a Gaussian prior, so acceptance does not fall as the number of weights grows.
+
+    :param steps: Step sizes, up to 1
+    :param share: The chance that each coordinate takes part
+    """
+
+    steps: tuple[float, ...] = (0.03, 0.08, 0.2, 0.45, 1.0)
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(self.steps) > 1 or not 0 < self.share <= 1:
+            raise ValueError(f"CrankNicolson needs steps and share in (0, 1]; got {self.steps} and {self.share}")
+
+    def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Any) -> Proposal:
+        if self.share < 1:
+            steps = steps * (rng.random(positions.shape) < self.share)
+        candidates = np.sqrt(1 - steps**2) * positions + steps * rng.standard_normal(positions.shape)
+        reference = GaussianPrior()
+        return Proposal(candidates, reference.log_density(positions) - reference.log_density(candidates))
+
+
+@dataclass(frozen=True)
+class DifferentialEvolution(Move):
+    """
+    Step along the difference between two members of ``context.population``.
+
+    It is symmetric only while the others stand still, which chains that run side by side do not.
+    """
+
+    exact: ClassVar[bool] = False
+    steps: tuple[float, ...] = (0.15, 0.5)
+
+    def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Any) -> Proposal:
+        population = context.population
+        first, second = rng.integers(len(population), size=(2, len(positions)))
+        jitter = 0.1 * rng.standard_normal(positions.shape)
+        return Proposal(positions + steps * (population[first] - population[second] + jitter))

@@ -1,0 +1,40 @@
+"""A record of each chain's draws, in bounded memory."""
+
+from typing import Generic, TypeVar
+
+Draw = TypeVar("Draw")
+
+
+class Trace(Generic[Draw]):
+    """
+    Keeps every ``stride``-th draw of each chain, doubling the stride when a chain has ``capacity`` of them.
+
+    :param n_chains: Number of chains
+    :param capacity: Most draws kept for one chain
+    """
+
+    def __init__(self, n_chains: int, capacity: int):
+        self.capacity = capacity
+        self.iterations = [0] * n_chains
+        self.stride = 1
+        self.kept: list[list[tuple[int, Draw]]] = [[] for _ in range(n_chains)]
+
+    def record(self, chain: int, draw: Draw) -> None:
+        """Count one iteration of a chain, whether or not it moved."""
+        iteration = self.iterations[chain]
+        self.iterations[chain] += 1
+        if iteration % self.stride == 0:
+            self.kept[chain].append((iteration, draw))
+        if len(self.kept[chain]) > self.capacity:
+            self.stride *= 2
+            self.kept = [[item for item in items if item[0] % self.stride == 0] for items in self.kept]
+
+    def aligned(self, burn_in: int = 0) -> list[list[tuple[int, Draw]]]:
+        """
+        Equally many (iteration, draw) pairs from each chain, from iteration ``burn_in`` on.
+
+        Chains are cut to one length because those that got further did so by having shorter episodes.
+        """
+        chains = [[item for item in items if item[0] >= burn_in] for items in self.kept]
+        length = min(map(len, chains))
+        return [items[:length] for items in chains]

@@ -1,0 +1,216 @@
+"""A policy seen as a shared encoder and a flat vector of sampled weights."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel, BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.utils import obs_as_tensor
+from torch import nn
+
+from sb3_cameo.policies.anatomy import dissect
+from sb3_cameo.policies.policies import CameoPolicy
+from sb3_cameo.policies.spaces import action_decoder, choices
+
+ArrayFunction = Callable[[np.ndarray], np.ndarray]
+
+
+class Layer(NamedTuple):
+    """A sampled linear layer, stored as an (inputs + 1, outputs) matrix whose last row is the bias."""
+
+    linear: nn.Linear
+    span: slice
+    shape: tuple[int, int]
+    activations: list[ArrayFunction]
+
+
+class Actor:
+    """
+    Splits a policy into an encoder, which all sampled policies share, and the dense layers after it.
+
+    The encoder's outputs are called *inputs*: float32 vectors or, when the policy is ``tabular``, state indices.
+
+    :param policy: The policy. ``load`` writes into it.
+    :param last_layer_only: Whether the hidden layers belong to the encoder too
+    """
+
+    def __init__(self, policy: BasePolicy, last_layer_only: bool = False):
+        policy.set_training_mode(False)
+        self.policy = policy
+        self.last_layer_only = last_layer_only
+        self._extractor, modules, self.squash = dissect(policy)
+        linears = [index for index, module in enumerate(modules) if isinstance(module, nn.Linear)]
+        first = linears[-1] if last_layer_only else linears[0]
+        self._trunk = [_as_array_function(module) for module in modules[:first]]
+        self.modules = modules[first:]
+        self.layers: list[Layer] = []
+        self.n_weights = 0
+        for module in self.modules:
+            if isinstance(module, nn.Linear):
+                shape = (module.in_features + 1, module.out_features)
+                span = slice(self.n_weights, self.n_weights + shape[0] * shape[1])
+                self.layers.append(Layer(module, span, shape, []))
+                self.n_weights = span.stop
+            else:
+                self.layers[-1].activations.append(_as_array_function(module))
+        self.n_inputs = self.layers[0].linear.in_features
+        self.decode = action_decoder(policy.action_space, self.squash)
+
+        space = policy.observation_space
+        flattens = type(self._extractor) in (FlattenExtractor, CombinedExtractor)
+        self._flatten = _flattener(space) if flattens else None
+        self.tabular = flattens and isinstance(space, spaces.Discrete) and not self._trunk
+        self._first_state = int(space.start) if isinstance(space, spaces.Discrete) else 0
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """Turn a batch of observations into inputs. The result may share memory with its argument."""
+        if self.tabular:
+            return observations - self._first_state if self._first_state else observations
+        if self._flatten is not None:
+            inputs = self._flatten(observations)
+        else:
+            # ActorCriticPolicy's override returns the critic's features too.
+            owner = CameoPolicy if isinstance(self.policy, CameoPolicy) else BaseModel
+            with th.no_grad():
+                tensors = obs_as_tensor(observations, self.policy.device)
+                inputs = owner.extract_features(self.policy, tensors, self._extractor).cpu().numpy()  # type: ignore[arg-type]
+        for function in self._trunk:
+            inputs = function(inputs)
+        return inputs
+
+    def matrices(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Views of ``weights`` (..., n_weights), one matrix for each layer."""
+        return [weights[..., layer.span].reshape(*weights.shape[:-1], *layer.shape) for layer in self.layers]
+
+    def outputs(self, weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """The last layer's outputs when policy ``weights[i]`` sees each of ``inputs[i]``."""
+        return self.bind(weights)(inputs)
+
+    def last_hidden(self, weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """What the last layer of one policy sees, with a final column for its bias."""
+        hidden = self.bind(weights[None], -1)(inputs[None])[0]
+        return np.column_stack([hidden, np.full(len(hidden), self.layers[-1].linear.bias is not None)])
+
+    def bind(self, weights: np.ndarray, n_layers: int | None = None) -> ArrayFunction:
+        """``outputs`` for fixed storage: later writes to ``weights`` change what the function computes."""
+        rows = np.arange(len(weights))[:, None]
+        steps = [
+            (matrix[:, :-1], matrix[:, -1:], layer.activations, self.tabular and layer is self.layers[0])
+            for matrix, layer in zip(self.matrices(weights), self.layers, strict=True)
+        ][:n_layers]
+
+        def forward(values: np.ndarray) -> np.ndarray:
+            for matrix, bias, activations, look_up in steps:
+                values = matrix[rows, values] if look_up else values @ matrix
+                values += bias
+                for activation in activations:
+                    values = activation(values)
+            return values
+
+        return forward
+
+    def read(self) -> np.ndarray:
+        """The policy's present weights."""
+        weights = np.zeros(self.n_weights, np.float32)
+        for matrix, layer in zip(self.matrices(weights), self.layers, strict=True):
+            matrix[:-1] = layer.linear.weight.detach().cpu().numpy().T
+            if layer.linear.bias is not None:
+                matrix[-1] = layer.linear.bias.detach().cpu().numpy()
+        return weights
+
+    def shared_weights(self) -> np.ndarray:
+        """The weights on the acting path that are not sampled."""
+        sampled = {layer.linear for layer in self.layers}
+        modules = [self._extractor, *(module for module in dissect(self.policy).modules if module not in sampled)]
+        tensors = [tensor for module in modules for tensor in module.state_dict().values()]
+        return np.concatenate([[], *(tensor.cpu().numpy().ravel() for tensor in tensors)])
+
+    def load(self, weights: np.ndarray) -> None:
+        """Copy ``weights`` into the policy."""
+        for matrix, layer in zip(self.matrices(weights), self.layers, strict=True):
+            layer.linear.weight.data.copy_(th.from_numpy(matrix[:-1].T))
+            if layer.linear.bias is not None:
+                layer.linear.bias.data.copy_(th.from_numpy(matrix[-1]))
+
+    def export(self, weights: np.ndarray) -> BasePolicy:
+        """An independent policy with these weights."""
+        policy = copy.deepcopy(self.policy)
+        Actor(policy, self.last_layer_only).load(weights)
+        return policy
+
+    def check_against_predict(self) -> None:
+        """Refuse a policy whose ``predict`` does something that the batched pass does not."""
+        space = copy.deepcopy(self.policy.observation_space)
+        space.seed(0)
+        name = type(self.policy).__name__
+        parts = [*(space.spaces.values() if isinstance(space, spaces.Dict) else [space]), self.policy.action_space]
+        if not isinstance(self.policy, CameoPolicy) and any(np.any(getattr(part, "start", 0)) for part in parts):
+            raise ValueError(f"{name} does not support spaces with a nonzero start. Use one of CAMEO's own policies.")
+        weights = np.random.default_rng(0).normal(0, 0.3, self.n_weights).astype(np.float32)
+        probe = Actor(self.export(weights), self.last_layer_only)
+        samples = [_tame_sample(space) for _ in range(8)]
+        batch: Any = (
+            {key: np.stack([sample[key] for sample in samples]) for key in space}
+            if isinstance(space, spaces.Dict)
+            else np.stack(samples)
+        )
+        actions = probe.decode(probe.outputs(probe.read()[None], probe.encode(batch)[None])[0])
+        expected, _ = probe.policy.predict(batch, deterministic=True)
+        if np.abs(actions - expected).max() > 1e-2 * max(np.abs(expected).max(), 1e-6):
+            raise ValueError(
+                f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
+                "Recurrent policies and policies that override the forward pass are not supported."
+            )
+
+
+def _tame_sample(space: spaces.Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _tame_sample(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return space.np_random.normal(size=space.shape).astype(space.dtype)
+    return space.sample()
+
+
+def _flattener(space: spaces.Space) -> Callable[[Any], np.ndarray] | None:
+    """SB3's preprocessing and flattening in NumPy, or None for images."""
+    if isinstance(space, spaces.Dict):
+        parts = {key: function for key, part in space.spaces.items() if (function := _flattener(part))}
+        if len(parts) < len(space) or any(len(part.shape or ()) == 3 for part in space.values()):
+            return None
+        return lambda batch: np.concatenate([flatten(batch[key]) for key, flatten in parts.items()], 1)
+    if is_image_space(space):
+        return None
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes, start = choices(space)
+        offsets, width = np.cumsum(sizes) - sizes - start, sum(sizes)
+
+        def one_hot(batch: np.ndarray) -> np.ndarray:
+            inputs = np.zeros((len(batch), width), np.float32)
+            inputs[np.arange(len(batch))[:, None], batch.reshape(len(batch), -1) + offsets] = 1
+            return inputs
+
+        return one_hot
+    return lambda batch: np.asarray(batch, np.float32).reshape(len(batch), -1)
+
+
+def _as_array_function(module: Any) -> ArrayFunction:
+    if type(module) is nn.Tanh:
+        return np.tanh
+    if type(module) is nn.ReLU:
+        return lambda values: np.maximum(values, 0)
+    if type(module) is nn.Linear and module.bias is not None and module.weight.is_cpu:
+        matrix, bias = module.weight.detach().numpy().T, module.bias.detach().numpy()
+        return lambda values: values @ matrix + bias
+    device = next((parameter.device for parameter in module.parameters()), "cpu")
+
+    def through_torch(values: np.ndarray) -> np.ndarray:
+        with th.no_grad():
+            flat = module(th.from_numpy(values).to(device).flatten(0, -2))
+        return flat.cpu().numpy().reshape(*values.shape[:-1], -1)
+
+    return through_torch

@@ -1,0 +1,38 @@
+"""Find the modules that decide the action in each kind of SB3 policy."""
+
+from typing import NamedTuple
+
+from sb3_contrib.ars.policies import ARSPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+from sb3_cameo.policies.policies import CameoPolicy
+
+
+class Anatomy(NamedTuple):
+    """The path from observation to action: an extractor, then modules that end in a linear layer, then maybe tanh."""
+
+    extractor: BaseFeaturesExtractor
+    modules: list[nn.Module]
+    squash: bool
+
+
+def dissect(policy: BasePolicy) -> Anatomy:
+    """Return the acting path of ``policy``, without its critic or exploration noise."""
+    if isinstance(policy, CameoPolicy):
+        return Anatomy(policy.features_extractor, list(policy.action_net), policy.squash)
+    if isinstance(policy, ActorCriticPolicy) and isinstance(
+        getattr(policy.mlp_extractor, "policy_net", None), nn.Sequential
+    ):
+        modules = [*policy.mlp_extractor.policy_net, policy.action_net]
+        return Anatomy(policy.pi_features_extractor, modules, policy.squash_output)
+    if isinstance(policy, ARSPolicy):
+        modules = list(policy.action_net)
+        if isinstance(modules[-1], nn.Tanh):
+            modules.pop()
+        return Anatomy(policy.features_extractor, modules, policy.squash_output)
+    raise ValueError(
+        f"Unsupported policy class {type(policy).__name__}. CAMEO samples the dense layers of its own policies, "
+        "SB3's ActorCriticPolicy and sb3-contrib's ARS policies."
+    )

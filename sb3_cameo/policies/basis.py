@@ -1,0 +1,78 @@
+"""The coordinates in which chains move."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_cameo.policies.actor import Actor
+
+# Lets a prior draw reach the ends of a squashed action range.
+BOX_OUTPUT_GAIN = 2.0
+
+
+def input_statistics(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and a positive scale for each input, whatever its unit."""
+    inputs = inputs.astype(np.float64)
+    mean, extent = inputs.mean(0), np.ptp(inputs, axis=0)
+    # The floors tame rare spikes, and keep float32 rounding small once the mean is folded into the bias.
+    scale = np.maximum.reduce([inputs.std(0), extent / 10, np.abs(mean) * 1e-4])
+    return mean, np.where(extent > 0, scale, np.maximum(np.abs(mean), 1))
+
+
+@dataclass(frozen=True)
+class Basis:
+    """
+    Maps *positions*, on which the prior is defined, to a policy's weights.
+
+    A position of independent standard normals gives each unit an input of about unit size. Standardising is folded
+    into the first layer, so weights keep their meaning under any basis.
+
+    :param actor: The policy's layout
+    :param mean: Centre of each input
+    :param scale: Scale of each input
+    :param origin: The weights at position zero
+    :param gain: Size of a unit step, relative to a prior draw
+    """
+
+    actor: Actor
+    mean: np.ndarray
+    scale: np.ndarray
+    origin: np.ndarray
+    gain: float = 1.0
+
+    @classmethod
+    def unit(cls, actor: Actor) -> "Basis":
+        """The basis for inputs that are already standard."""
+        return cls(actor, np.zeros(actor.n_inputs), np.ones(actor.n_inputs), np.zeros(actor.n_weights, np.float32))
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """How far each weight moves for a unit step in its coordinate; zero for a bias that does not exist."""
+        factors = np.empty(self.actor.n_weights)
+        matrices = self.actor.matrices(factors)
+        for matrix, layer in zip(matrices, self.actor.layers, strict=True):
+            matrix[:] = self.gain / np.sqrt(len(matrix))
+            matrix[-1] *= layer.linear.bias is not None
+        if self.actor.tabular:
+            matrices[0][:-1] = self.gain
+        matrices[0][:-1] /= self.scale[:, None]
+        if isinstance(self.actor.policy.action_space, spaces.Box):
+            matrices[-1] *= BOX_OUTPUT_GAIN
+        return factors
+
+    def to_weights(self, positions: np.ndarray) -> np.ndarray:
+        """The weights at each row of ``positions``."""
+        return (self._shift_bias(positions * self.factors, -1) + self.origin).astype(np.float32)
+
+    def to_positions(self, weights: np.ndarray) -> np.ndarray:
+        """The inverse of ``to_weights``."""
+        offsets = self._shift_bias(weights.astype(np.float64) - self.origin, 1)
+        return offsets / np.where(self.factors > 0, self.factors, 1)
+
+    def _shift_bias(self, offsets: np.ndarray, sign: int) -> np.ndarray:
+        if self.actor.layers[0].linear.bias is not None and not self.actor.tabular:
+            first = self.actor.matrices(offsets)[0]
+            first[..., -1, :] += sign * (self.mean @ first[..., :-1, :])
+        return offsets

@@ -1,0 +1,132 @@
+"""CAMEO's own policies: deterministic networks that need nothing beside them."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import (
+    BaseFeaturesExtractor,
+    CombinedExtractor,
+    FlattenExtractor,
+    NatureCNN,
+    create_mlp,
+)
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from sb3_cameo.policies.spaces import choices, n_outputs, squashing
+
+
+class CameoPolicy(BasePolicy):
+    """
+    A features extractor followed by dense layers. It always acts deterministically.
+
+    ``forward`` returns actions in the env's own units, so the module exports to ONNX as it is.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param net_arch: Widths of the hidden layers, ``[16]`` by default. Of a dict, the ``"pi"`` entry is used.
+    :param activation_fn: Activation function
+    :param features_extractor_class: Features extractor. Its weights are shared by all sampled policies.
+    :param features_extractor_kwargs: Keyword arguments of the features extractor
+    :param normalize_images: Whether to divide images by 255
+    :param squash_output: Whether bounded Box actions go through tanh. Otherwise they are clipped.
+    """
+
+    default_net_arch: ClassVar[list[int]] = [16]
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.Tanh,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        squash_output: bool = True,
+    ):
+        # The base class is not told of the squashing, or `predict` would rescale a second time.
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_extractor,
+            dict(features_extractor_kwargs or {}),
+            normalize_images=normalize_images,
+        )
+        if isinstance(net_arch, dict):
+            net_arch = net_arch.get("pi", [])
+        widths = self.default_net_arch if net_arch is None else net_arch
+        if not isinstance(widths, list | tuple) or not all(isinstance(w, int | np.integer) and w > 0 for w in widths):
+            raise ValueError(f"net_arch must be a list of positive layer widths, or dict(pi=...); got {net_arch!r}")
+        self.net_arch = list(widths)
+        self.activation_fn = activation_fn
+        self.squash = squash_output
+        self.features_extractor = self.make_features_extractor()
+        self.action_net = nn.Sequential(
+            *create_mlp(self.features_extractor.features_dim, n_outputs(action_space), self.net_arch, activation_fn)
+        )
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {
+            "net_arch": self.net_arch,
+            "activation_fn": self.activation_fn,
+            "features_extractor_class": self.features_extractor_class,
+            "features_extractor_kwargs": self.features_extractor_kwargs,
+            "squash_output": self.squash,
+        }
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        return super().extract_features(_from_zero(obs, self.observation_space), features_extractor)
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+        outputs = self.action_net(self.extract_features(obs, self.features_extractor))
+        space = self.action_space
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes, start = choices(space)
+            actions = th.stack([part.argmax(1) for part in outputs.split(sizes, 1)], 1)
+            actions = actions + th.as_tensor(start, device=outputs.device)
+        elif isinstance(space, spaces.Box):
+            constants = (*squashing(space, self.squash), space.low.ravel(), space.high.ravel())
+            squashed, middle, half_width, low, high = (th.as_tensor(c, device=outputs.device) for c in constants)
+            actions = th.where(squashed, middle + half_width * outputs.tanh(), outputs).clamp(low.float(), high.float())
+        else:
+            actions = (outputs > 0).to(th.int8)
+        assert space.shape is not None
+        return actions.reshape(-1, *space.shape)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+        return self(observation)
+
+
+MlpPolicy = CameoPolicy
+
+
+class LinearPolicy(CameoPolicy):
+    """A policy with no hidden layer."""
+
+    default_net_arch: ClassVar[list[int]] = []
+
+
+class CnnPolicy(CameoPolicy):
+    """A policy for images, on SB3's ``NatureCNN``."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(CameoPolicy):
+    """A policy for Dict observations, on SB3's ``CombinedExtractor``."""
+
+    default_extractor = CombinedExtractor
+
+
+def _from_zero(obs: Any, space: spaces.Space) -> Any:
+    """Shift categorical observations to start at zero, as SB3's one-hot encoding assumes."""
+    if isinstance(space, spaces.Dict):
+        return {key: _from_zero(part, space[key]) for key, part in obs.items()}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+        return obs - th.as_tensor(space.start, device=obs.device)
+    return obs

@@ -1,0 +1,69 @@
+"""Whether the search is still getting anywhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sb3_cameo.archive.standings import Standings
+
+# An open-ended `learn()` takes at most this many env steps.
+MAX_STEPS = 3_000_000
+# It is content with this many policies.
+GOOD_SET = 64
+# It gives up after this many steps without progress, or the larger number if the task looks unsolved.
+PATIENCE, PATIENCE_IF_UNSOLVED = 150_000, 2_000_000
+# The best return counts as settled once it has stood for this many steps, and for this share of the run.
+SETTLED_STEPS, SETTLED_SHARE = 10_000, 0.25
+
+
+@dataclass
+class Progress:
+    """
+    Follows the best return and the size of the set. Steps count over the model's whole life.
+
+    :param random_return: The median return of random policies
+    """
+
+    steps: int = 0
+    random_return: float = -np.inf
+    best: float = -np.inf
+    improved_at: int = 0
+    size: int = 0
+    grew_at: int = 0
+
+    def update(self, now: Standings) -> None:
+        """Note any progress."""
+        if now.best_mean > self.best + max(now.slack / 2, now.rounding):
+            self.best, self.improved_at, self.size = now.best_mean, self.steps, 0
+        if len(now.members) > self.size:
+            self.size, self.grew_at = len(now.members), self.steps
+
+    def settled(self, share: float = SETTLED_SHARE) -> bool:
+        """Whether the best return has stopped rising."""
+        return self.steps - self.improved_at >= max(SETTLED_STEPS, share * self.steps)
+
+    def shortfall(self, now: Standings | None, target: float | None, hint: float | None) -> str | None:
+        """Why the task looks unsolved, or None."""
+        if now is None or now.leader is None:
+            return "no policy has been verified yet"
+        best = f"the best verified return, {now.best_mean:.6g},"
+        if target is not None:
+            return None if len(now.members) else f"{best} is not safely above target_return={target:g}"
+        if hint is not None and now.best_mean < hint - now.rounding:
+            return f"{best} is below the env's reward_threshold of {hint:g}"
+        if now.best_mean <= self.random_return + now.rounding:
+            return f"{best} is no better than that of most random policies"
+        return None
+
+    def reason_to_stop(self, since: int, target: float | None, shortfall: str | None, n_members: int) -> str | None:
+        """
+        Why an open-ended ``learn()`` should end now, or None.
+
+        :param since: The value of ``steps`` when it began
+        """
+        quiet = self.steps - max(self.improved_at, since, 0 if shortfall else self.grew_at)
+        if shortfall is None and n_members >= GOOD_SET and (target is not None or self.settled(0.4)):
+            return "it has a good set"
+        if quiet >= (PATIENCE_IF_UNSOLVED if shortfall else max(PATIENCE, self.steps / 4)):
+            return "it stopped improving"
+        return None

@@ -1,0 +1,75 @@
+"""CAMEO's own arguments, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sb3_cameo.archive.behaviour import Descriptor
+from sb3_cameo.checks import check_integer, check_number
+from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
+from sb3_cameo.guidance import Bootstrap, LocalMove
+from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move
+from sb3_cameo.mcmc.priors import GaussianPrior, Prior
+from sb3_cameo.rollouts.engine import Cost
+from sb3_cameo.utility import MeanReturn
+
+CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
+DEFAULT_MOVES = (CrankNicolson(), CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution(), LocalMove())
+
+
+@dataclass
+class Settings:
+    """See ``CAMEO`` for each argument. None stands for the default of a part."""
+
+    target_return: float | None
+    tolerance: float
+    n_chains: int
+    temperature: float | str
+    curiosity: Curiosity | str | None
+    max_episode_steps: int | None
+    utility: MeanReturn
+    cost: Cost | None
+    behaviour: Descriptor | None
+    prior: Prior
+    moves: Sequence[Move]
+    bootstrap: Bootstrap | None
+    #: The temperature if it is a number. Chains are then plain Metropolis chains that do not interact.
+    fixed_temperature: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.target_return is not None:
+            self.target_return = check_number("target_return", self.target_return)
+        self.tolerance = check_number("tolerance", self.tolerance, 0, 1)
+        self.n_chains = check_integer("n_chains", self.n_chains)
+        if self.max_episode_steps is not None:
+            self.max_episode_steps = check_integer("max_episode_steps", self.max_episode_steps)
+        self.fixed_temperature = None
+        if self.temperature != "auto":
+            self.fixed_temperature = check_number('temperature, if not "auto",', self.temperature, 0, above=True)
+        if not isinstance(self.curiosity, str) or self.curiosity not in CURIOSITIES:
+            _check_type(f"curiosity, if not one of {list(CURIOSITIES)},", self.curiosity, Curiosity)
+        _check_type("bootstrap", self.bootstrap, Bootstrap)
+        self.utility = _check_type("utility", self.utility, MeanReturn) or MeanReturn()
+        self.prior = _check_type("prior", self.prior, Prior) or GaussianPrior()
+        if not (self.cost is None or isinstance(self.cost, str) or callable(self.cost)):
+            raise ValueError(f"cost must be a key of info or a function of info; got {self.cost!r}")
+        if self.utility.cost_weight and self.cost is None:
+            raise ValueError("The utility has a cost_weight, but no cost was given: pass CAMEO(cost=...).")
+        if not (self.behaviour is None or callable(self.behaviour)):
+            raise ValueError(f"behaviour must be a function of an episode; got {self.behaviour!r}")
+        moves = DEFAULT_MOVES if self.moves is None else self.moves
+        if not isinstance(moves, list | tuple) or not moves or not all(isinstance(move, Move) for move in moves):
+            raise ValueError(f"moves must be a non-empty list of Move objects; got {moves!r}")
+        self.moves = [move for move in moves if move.exact or self.fixed_temperature is None]
+        if not self.moves:
+            raise ValueError("A numeric temperature needs a move with a Hastings term, such as CrankNicolson().")
+
+    def make_curiosity(self) -> Curiosity | None:
+        """The user's module, or a new one of the named kind."""
+        return CURIOSITIES[self.curiosity]() if isinstance(self.curiosity, str) else self.curiosity
+
+
+def _check_type(name: str, value: Any, kind: type) -> Any:
+    if value is not None and not isinstance(value, kind):
+        raise ValueError(f"{name} must be None or an instance of {kind.__name__}; got {value!r}")
+    return value

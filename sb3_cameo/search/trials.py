@@ -1,0 +1,50 @@
+"""Batches of episodes that are under way."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from sb3_cameo.archive.evidence import Evidence
+from sb3_cameo.rollouts import Episode
+
+
+class Purpose(Enum):
+    """Why a policy is being run."""
+
+    WARM_UP = auto()
+    START = auto()  # a chain's first state, or one whose score is out of date
+    REFRESH = auto()  # more episodes for an incumbent
+    CANDIDATE = auto()
+    TEST = auto()  # fresh episodes for the archive
+
+
+@dataclass(eq=False)
+class Trial:
+    """
+    A number of episodes of one policy, fixed beforehand and judged only when all have ended.
+
+    :param ticket: Identifies the weights
+    :param threshold: The gain in log utility that a candidate needs
+    :param evidence: What is known of the policy: before the trial, and with its episodes once it has ended
+    :param source: The mixture and the arm that proposed a candidate
+    :param screened: The log ratio with which a candidate passed the bootstrap's screen
+    """
+
+    purpose: Purpose
+    ticket: int
+    weights: np.ndarray
+    size: int = 1
+    floor: float = -np.inf
+    chain: int = -1
+    threshold: float = -np.inf
+    evidence: Evidence | None = None
+    source: tuple[int, int] = (0, 0)
+    log_ratio: float = 0.0
+    screened: float = 0.0
+    episodes: list[Episode] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        """Env steps taken."""
+        return sum(len(episode.rewards) for episode in self.episodes)
