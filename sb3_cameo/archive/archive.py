@@ -81,8 +81,9 @@ class Archive:
         """Add fresh episodes to an entry, if it is still here, and return all its evidence."""
         if (entry := self.entries.get(ticket)) is None:
             return None
-        if len(outcomes) > 1:
-            rate = max(0.05, 1 / len(self.entries)) if self.behaviour_variance.any() else 1
+        # Only members show how much the behaviour of a good policy varies.
+        if len(outcomes) > 1 and ticket in self.admitted:
+            rate = 0.05 if self.behaviour_variance.any() else 0.5
             variance = behaviours.var(0, ddof=1, dtype=np.float64)
             self.behaviour_variance = (1 - rate) * self.behaviour_variance + rate * variance
         entry = replace(entry, evidence=entry.evidence.extended(outcomes, behaviours))

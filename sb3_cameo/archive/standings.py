@@ -16,6 +16,7 @@ ENTER, STAY = 2.4, 1.2
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
 FLAWLESS = 6
+BLUR = 0.5
 # The gap to random policies counts for at most this many times the best policy's gross reward.
 GAP_LIMIT = 4
 
@@ -151,7 +152,7 @@ class Standings:
 
     def separation(self, behaviours: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Squared distances from these behaviours to every entry, less what noise explains. Above 1 is different."""
-        noise = self.blur * (1 / counts[:, None] + 1 / self.divisor)
+        noise = BLUR * self.blur * (1 / counts[:, None] + 1 / self.divisor)
         return (squared_distances(behaviours / self.scale, self.positions) - noise) / RADIUS**2
 
     def safety(self, errors: float) -> np.ndarray:

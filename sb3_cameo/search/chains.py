@@ -10,6 +10,7 @@ from sb3_cameo.archive.evidence import LENGTH, Evidence
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.guidance import Context
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
+from sb3_cameo.guidance.critic import Critic
 from sb3_cameo.mcmc.acceptance import delayed_correction, draw_thresholds
 from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
@@ -47,6 +48,7 @@ class Chains:
         self.settings, self.basis, self.rng, self.new_ticket = settings, basis, rng, new_ticket
         self.curiosity: Curiosity | None = None
         self.bootstrap: BootstrapCritic | None = None
+        self.critic: Critic | None = None
         n_chains = settings.n_chains
         self.states: list[Evidence | None] = [None] * n_chains
         #: Chains whose score must be measured again before they move.
@@ -119,7 +121,7 @@ class Chains:
             movers = chains[roles == role].tolist()
             parents = [self._state(chain) for chain in movers]
             positions = self.basis.to_positions(np.array([parent.weights for parent in parents]))
-            context = Context(self.basis, [parent.path for parent in parents], population)
+            context = Context(self.basis, [parent.path for parent in parents], population, self.critic)
             candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
             weights, thresholds = self.basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
             for row, chain in enumerate(movers):
@@ -162,7 +164,7 @@ class Chains:
                 self.curiosity.update(steps)
             if self.bootstrap and (self.adapting or self.bootstrap.settings.decides):
                 self.bootstrap.update(steps)
-        novelties = self._novelties([trial.evidence for trial in trials if trial.purpose is Purpose.CANDIDATE])
+        novelties = self._novelties([trial.evidence for trial in trials])
         continued = []
         for trial in trials:
             assert trial.evidence is not None
