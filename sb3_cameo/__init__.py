@@ -6,7 +6,7 @@ import sb3_cameo.envs  # noqa: F401 (registers the grids)
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.cameo import CAMEO
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
-from sb3_cameo.guidance import Bootstrap, LocalMove
+from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move, Proposal, RandomWalk
 from sb3_cameo.mcmc.priors import BoundingPrior, GaussianPrior, Prior, UniformPrior
 from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
@@ -28,6 +28,7 @@ __all__ = [
     "ExpectedError",
     "ForwardModel",
     "GaussianPrior",
+    "GuidedMove",
     "LinearPolicy",
     "LocalMove",
     "MeanMinusSpread",

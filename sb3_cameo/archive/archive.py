@@ -35,8 +35,8 @@ class Archive:
         self.entries: dict[int, Entry] = {}
         self.admitted: frozenset[int] = frozenset()
         self.standings: Standings | None = None
-        # Decayed squared deviations and degrees of freedom of the returns of dropped entries.
-        self.fallen = np.zeros(2)
+        # See `Standings`.
+        self.fallen = np.zeros(3)
         self.behaviour_variance = np.zeros(1)
         self.audits = 0
 
@@ -101,7 +101,9 @@ class Archive:
             for index in hopeless:
                 entry = self.entries.pop(now.entries[index].evidence.ticket)
                 if now.count[index] > 1:
-                    self.fallen = FALLEN_MEMORY * self.fallen + (entry.summary[2], now.count[index] - 1)
+                    near_miss = now.count[index] >= now.minimum[index] and -2 * now.error[index] < now.margin[index] < 0
+                    latest = (entry.summary[2], now.count[index] - 1, near_miss)
+                    self.fallen = self.fallen * (FALLEN_MEMORY, FALLEN_MEMORY, 1) + latest
             now = self._stand()
         self.standings, self.admitted = now, now.admitted
 
@@ -152,10 +154,9 @@ class Archive:
         }
 
     def _stand(self) -> Standings:
-        fallen_variance = self.fallen[0] / max(self.fallen[1], 1)
         entries = list(self.entries.values())
         return Standings(
-            entries, self.standard, self.admitted, fallen_variance, self.behaviours, self.behaviour_variance
+            entries, self.standard, self.admitted, self.fallen, self.behaviours, self.behaviour_variance
         )
 
     def _hopeless(self, now: Standings) -> list[int]:

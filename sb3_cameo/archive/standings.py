@@ -11,7 +11,11 @@ from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
 from sb3_cameo.utility import CVaR, MeanReturn
 
 # Standard errors by which a policy must clear the level to enter the set, and to stay in it.
-ENTER, STAY = 2.4, 1.2
+ENTER, STAY = 2.2, 1.2
+# More are asked for as near misses outnumber members, since each near miss was a chance of a false pass.
+MULTIPLICITY = 0.5
+# An entry's variance is pulled up towards the median one, as if by this many episodes.
+TYPICAL_WEIGHT = 30
 # Every member has had this many steps of fresh episodes, within these bounds on their number.
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
@@ -96,7 +100,8 @@ class Standings:
     :param entries: The entries, at least one
     :param standard: What near-optimal means
     :param admitted: Tickets of the members so far
-    :param fallen_variance: Variance of returns within the entries that were dropped
+    :param fallen: Of the entries dropped lately: squared deviations and degrees of freedom; then how many passed for
+        near-optimal through the minimum of episodes before they were dropped
     :param behaviour_variance: Variance of each behaviour coordinate between episodes of one policy
     """
 
@@ -105,7 +110,7 @@ class Standings:
         entries: Sequence[Entry],
         standard: Standard,
         admitted: frozenset[int],
-        fallen_variance: float,
+        fallen: np.ndarray,
         behaviours: Behaviours,
         behaviour_variance: np.ndarray,
     ):
@@ -115,8 +120,14 @@ class Standings:
         self._tail, self._cost, self.inherited = columns[6:8], columns[8:10], columns[10] > 0
         self.tested = self.count > 0
         self.divisor = np.maximum(self.count, 1)
-        self.pooled = max(squares.sum() / max((self.divisor - 1).sum(), 1), fallen_variance)
-        self.error = np.sqrt(squares + self.pooled) / self.divisor
+        self.pooled = max(squares.sum() / max((self.divisor - 1).sum(), 1), fallen[0] / max(fallen[1], 1))
+        measured = self.count >= MIN_EPISODES
+        typical = np.median(squares[measured] / (self.count[measured] - 1)) if measured.any() else 0
+        shrunk = (squares + TYPICAL_WEIGHT * typical) / (self.divisor - 1 + TYPICAL_WEIGHT)
+        # A policy that has never varied in many episodes is not of the typical kind.
+        shrunk[(squares == 0) & (self.count > TYPICAL_WEIGHT)] = 0
+        self.error = np.sqrt(np.maximum((squares + self.pooled) / self.divisor, shrunk) / self.divisor)
+        enter = ENTER + MULTIPLICITY * np.log1p(fallen[2] / (1 + len(admitted)))
         self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
         enough = self.count >= self.minimum
 
@@ -133,7 +144,7 @@ class Standings:
         self.margin = self.mean - self.level
         was_member = np.array([entry.evidence.ticket in admitted for entry in entries])
         flawless = (worst >= self.level) & (self.count >= FLAWLESS * self.minimum)
-        self.member = enough & ((self.margin >= np.where(was_member, STAY, ENTER) * self.error) | flawless)
+        self.member = enough & ((self.margin >= np.where(was_member, STAY, enter) * self.error) | flawless)
         if standard.target is None and self.leader is not None:
             self.member[self.leader] = True
         self.members = np.flatnonzero(self.member)
@@ -141,7 +152,7 @@ class Standings:
         #: The member with the highest mean or, with no members, the leader.
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
         with np.errstate(divide="ignore", invalid="ignore"):
-            needed = np.where(self.margin > 0, self.count * np.square(ENTER * self.error / self.margin), np.inf)
+            needed = np.where(self.margin > 0, self.count * np.square(enter * self.error / self.margin), np.inf)
         #: About how many more episodes each entry needs.
         self.needed = np.maximum(needed, self.minimum) - self.count
 

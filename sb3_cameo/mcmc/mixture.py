@@ -45,7 +45,9 @@ class Mixture:
         :param context: Passed to each move as ``context.select(rows)``
         :return: Candidates, the log prior ratio plus Hastings term of each, and the arm that made it
         """
-        arms = rng.choice(len(self._step_of), len(positions), p=self.probabilities())
+        available = np.array([move.available(context) for move in self.moves])[self._move_of]
+        chances = self.probabilities() * available
+        arms = rng.choice(len(chances), len(positions), p=chances / chances.sum())
         candidates, log_ratios = np.empty_like(positions), np.zeros(len(positions))
         for index in sorted(set(self._move_of[arms].tolist())):
             move, rows = self.moves[index], np.flatnonzero(self._move_of[arms] == index)
@@ -57,6 +59,10 @@ class Mixture:
             if move.exact:
                 log_ratios[rows] = self.prior.log_density(moved) - self.prior.log_density(current) + log_hastings
         return candidates, log_ratios, arms
+
+    def share_of(self, kind: type[Move]) -> float:
+        """The chance of choosing a move of this class."""
+        return float(self.probabilities() @ np.array([isinstance(move, kind) for move in self.moves])[self._move_of])
 
     def charge(self, arm: int, cost: float) -> None:
         """Count one trial of an arm."""

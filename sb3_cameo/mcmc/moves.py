@@ -36,6 +36,10 @@ class Move(ABC):
         :param context: The rest of the search: a ``sb3_cameo.guidance.Context``
         """
 
+    def available(self, context: Any) -> bool:
+        """Whether the move can be used just now."""
+        return True
+
     def __post_init__(self) -> None:
         if not len(self.steps) or not all(0 < step < np.inf for step in self.steps):
             raise ValueError(f"{type(self).__name__} needs at least one step size, all positive; got {self.steps}")

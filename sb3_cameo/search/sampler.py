@@ -10,11 +10,13 @@ from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.evidence import Evidence, outcomes_of
 from sb3_cameo.archive.standings import Entry, Standard, Standings
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
+from sb3_cameo.guidance.guided import GuidedMove, make_critic
+from sb3_cameo.guidance.network_critic import NetworkCritic
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis, input_statistics
 from sb3_cameo.rollouts import Ending, Episode, Job
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search.adaptive import SPREAD, AdaptiveChains
+from sb3_cameo.search.adaptive import CLIMB, SPREAD, AdaptiveChains
 from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.settings import Settings
@@ -35,6 +37,10 @@ TEST_RATIO, TEST_RATIO_SPREADING = 0.3, 6.0
 AUDIT_RATIO = 0.08
 # The share of chains that spread: with a target, without one, and while the env's own threshold is unmet.
 SPREADING_TARGET, SPREADING, SPREADING_UNSOLVED = 0.875, 0.7, 0.25
+# A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
+CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
+# With this many members, spreading from them yields more than the critic does.
+ENOUGH_TO_SPREAD = 3
 
 
 class Sampler:
@@ -70,6 +76,7 @@ class Sampler:
         self.test_credit, self.audit_credit = 3000.0, 0.0
         self._warm_up: list[np.ndarray] = []
         self._warm_up_steps = 0
+        self._update_credit = 0.0
         self._sources: dict[int, tuple[int, int]] = {}
         self._width = 1
         self.adopted: np.ndarray | None = None
@@ -162,6 +169,8 @@ class Sampler:
                 chains.curiosity.setup(features, self.rng)
         if settings.bootstrap is not None:
             chains.bootstrap = BootstrapCritic(settings.bootstrap, self.actor, features, self.rng)
+        if any(isinstance(move, GuidedMove) for move in settings.moves):
+            chains.critic = make_critic(chains.basis, features, self.rng, chains.curiosity is not None)
         policy_size = sum(parameter.numel() for parameter in self.actor.policy.parameters())
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
         return Archive(self._standard(), settings.utility, Behaviours(features, settings.behaviour), capacity)
@@ -215,6 +224,7 @@ class Sampler:
         ratio = TEST_RATIO_SPREADING if self._spreading_share() > SPREADING_UNSOLVED else TEST_RATIO
         self.test_credit = min(self.test_credit + ratio * steps, max(20_000, 50 * self._width * self.mean_length))
         self.audit_credit += AUDIT_RATIO * sum(trial.steps for trial in trials)
+        self._train_critic(searches, trials)
         continued = self.chains.judge(searches)
         self._continued += continued
         self._nominate(archive, [trial for trial in searches if trial not in continued])
@@ -225,6 +235,36 @@ class Sampler:
                 ticket for ticket in self._sources if ticket in now.admitted or ticket not in archive.entries
             ]:
                 self.chains.mixtures[SPREAD].credit(self._sources.pop(ticket)[1], 0.7 * (ticket in now.admitted))
+
+    def _train_critic(self, searches: list[Trial], trials: list[Trial]) -> None:
+        critic = self.chains.critic
+        if isinstance(critic, NetworkCritic):
+            if not self._needs_guidance():
+                return
+            # Tests repeat one policy, which teaches a network little.
+            critic.observe([episode for trial in searches for episode in trial.episodes])
+            if self.progress.steps > CRITIC_AFTER:
+                # Past its first lessons, the critic gets time in proportion to the yield of its moves.
+                share = self.chains.mixtures[CLIMB].share_of(GuidedMove)
+                effort = 1 if critic.n_updates < CRITIC_TRIAL else np.clip(4 * share, 0.2, 1)
+                self._update_credit += effort * sum(trial.steps for trial in searches) / STEPS_PER_UPDATE
+            if self._update_credit >= 32:
+                n_updates, self._update_credit = int(self._update_credit), 0.0
+                critic.train(n_updates, np.array([state.weights for state in self.chains.states if state]))
+        elif critic is not None:
+            critic.observe([episode for trial in trials for episode in trial.episodes])
+
+    def _needs_guidance(self) -> bool:
+        """Whether a network critic is worth its time: a known goal is unmet, or there is none and it is untried."""
+        critic = self.chains.critic
+        if not isinstance(critic, NetworkCritic):
+            return False
+        now, target = self.standings, self.settings.target_return
+        if target is not None:
+            return now is None or len(now.members) < ENOUGH_TO_SPREAD
+        if self.hint is not None and self.shortfall() is None:
+            return False
+        return critic.n_updates < CRITIC_TRIAL or not self.progress.settled()
 
     def _nominate(self, archive: Archive, trials: list[Trial]) -> None:
         utility = self.settings.utility

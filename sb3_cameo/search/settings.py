@@ -7,14 +7,14 @@ from typing import Any
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.checks import check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
-from sb3_cameo.guidance import Bootstrap, LocalMove
+from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move
 from sb3_cameo.mcmc.priors import GaussianPrior, Prior
 from sb3_cameo.rollouts.engine import Cost
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
-DEFAULT_MOVES = (CrankNicolson(), CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution(), LocalMove())
+DEFAULT_MOVES = (CrankNicolson(), CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution(), LocalMove(), GuidedMove())
 
 
 @dataclass
@@ -61,6 +61,8 @@ class Settings:
         if not isinstance(moves, list | tuple) or not moves or not all(isinstance(move, Move) for move in moves):
             raise ValueError(f"moves must be a non-empty list of Move objects; got {moves!r}")
         self.moves = [move for move in moves if move.exact or self.fixed_temperature is None]
+        if self.moves and all(isinstance(move, GuidedMove) for move in self.moves):
+            raise ValueError("moves needs another move beside GuidedMove, for use until the critic is ready.")
         if not self.moves:
             raise ValueError("A numeric temperature needs a move with a Hastings term, such as CrankNicolson().")
 

@@ -92,6 +92,8 @@ def _dump_chains(chains: Chains) -> dict[str, Any]:
         state["adaptive"] = {"costs": chains.costs, "max_rise": chains.max_rise}
     if chains.curiosity is not None:
         state["curiosity"] = chains.curiosity.get_state() | {"kind": np.array(type(chains.curiosity).__name__)}
+    if chains.critic is not None:
+        state["critic"] = chains.critic.get_state()
     if chains.bootstrap is not None:
         state["bootstrap"] = chains.bootstrap.state
     return state
@@ -107,6 +109,8 @@ def _restore_chains(chains: Chains, state: dict[str, Any]) -> None:
     if isinstance(chains, AdaptiveChains) and "adaptive" in state:
         chains.costs = np.resize(state["adaptive"]["costs"], n_chains)
         chains.max_rise = state["adaptive"]["max_rise"].item()
+    if chains.critic is not None and "critic" in state:
+        chains.critic.set_state(state["critic"])
     if chains.bootstrap is not None and "bootstrap" in state:
         chains.bootstrap.state = state["bootstrap"]
     # Draws from other chains, or at another temperature, are not draws from this sampler.

@@ -1,0 +1,92 @@
+"""A move that follows the critic."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_cameo.guidance.context import Context
+from sb3_cameo.guidance.critic import Critic
+from sb3_cameo.guidance.network_critic import NetworkCritic
+from sb3_cameo.guidance.table_critic import TableCritic
+from sb3_cameo.mcmc.moves import Move, Proposal
+from sb3_cameo.policies.basis import Basis
+from sb3_cameo.rollouts import Transitions
+from sb3_cameo.rollouts.features import Features
+
+MAX_CRITIC_INPUTS = 1024
+POOL = 64
+
+
+def make_critic(basis: Basis, features: Features, rng: np.random.Generator, curious: bool) -> Critic | None:
+    """The critic that suits these spaces, or None. A search around a trained policy needs none."""
+    actor = basis.actor
+    if actor.tabular:
+        return None if features.n_actions is None else TableCritic(features, curious)
+    squashed_box = isinstance(features.action_space, spaces.Box) and actor.squash
+    if actor.last_layer_only or actor.n_inputs > MAX_CRITIC_INPUTS or not (squashed_box or features.n_actions):
+        return None
+    return NetworkCritic(basis, features, rng)
+
+
+@dataclass(frozen=True)
+class GuidedMove(Move):
+    """
+    Propose what a critic, learned from all rollouts, expects to be better. It waits until the critic is ready.
+
+    With continuous observations, go this share of the way to a policy trained on the critic's gradient. With Discrete
+    observations, a step of 1 makes every state greedy. A smaller one leaves the policy's path in one state, by one of
+    the better actions, and is greedy off the path. Untried actions count as promising only if there is curiosity.
+    """
+
+    exact: ClassVar[bool] = False
+    steps: tuple[float, ...] = (0.4, 1.0)
+
+    def available(self, context: Context) -> bool:
+        """Whether the critic has learned enough."""
+        return context.critic is not None and context.critic.ready
+
+    def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Context) -> Proposal:
+        critic = context.critic
+        if isinstance(critic, TableCritic):
+            rows = zip(positions.copy(), steps[:, 0], context.paths, strict=True)
+            return Proposal(np.array([_follow_table(rng, *row, critic, context) for row in rows]))
+        students = context.basis.to_positions(critic.students())
+        goals = students[rng.integers(len(students), size=len(positions))]
+        return Proposal(positions + steps * (goals - positions) + 0.03 * rng.standard_normal(positions.shape))
+
+
+def _follow_table(
+    rng: np.random.Generator, position: np.ndarray, step: float, path: Transitions, critic: TableCritic, context: Context
+) -> np.ndarray:
+    basis, actor = context.basis, context.basis.actor
+    values = critic.hopeful_values if critic.hopeful and rng.random() < 0.5 else critic.values
+    regrets = values.max(1, keepdims=True) - values
+    positive = regrets[(regrets > 0) & (critic.visits > 0)]
+    scale = np.median(positive) if len(positive) else 1.0
+    noise = rng.gumbel(size=values.shape) * scale
+    wanted = (noise * (1e-6 + rng.random() / np.sqrt(1 + critic.visits) * critic.noisy) - regrets).argmax(1)
+    if step < 1:
+        taken = critic.features.action_indices(path.actions)
+        pick = int(rng.integers(len(taken)))
+        kept = slice(None) if rng.random() < 0.5 else slice(pick)
+        wanted[path.observations[kept]] = taken[kept]
+        state = path.observations[pick]
+        preferences = noise[state] - regrets[state]
+        preferences[taken[pick]] = -np.inf
+        wanted[state] = preferences.argmax()
+
+    # Each state's row alone decides its action, so rows are taken from a pool whose actions are known.
+    table = actor.matrices(position)[0][:-1]
+    states = np.arange(len(table))
+    probes = np.tile(position, (-(-POOL // len(table)), 1))
+    tables = actor.matrices(probes)[0][:, :-1]
+    tables[:] = rng.standard_normal(tables.shape)
+    pool = tables.reshape(-1, table.shape[1])
+    outputs = actor.outputs(basis.to_weights(np.vstack([position, probes])), np.tile(states, (1 + len(probes), 1)))
+    current, offered = outputs[0].argmax(1), outputs[1:].argmax(2).ravel()
+    for action in np.unique(offered):
+        changed = np.flatnonzero((wanted == action) & (current != action))
+        table[changed] = pool[rng.choice(np.flatnonzero(offered == action), len(changed))]
+    return position
