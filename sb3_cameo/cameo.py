@@ -1,5 +1,6 @@
 """The SB3 algorithm."""
 
+import copy
 import io
 import sys
 import time
@@ -12,33 +13,36 @@ from typing import Any, ClassVar, TypeVar
 import gymnasium as gym
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.utils import check_for_correct_spaces, safe_mean
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_cameo import saving
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.records import Record, Records
-from sb3_cameo.archive.selection import Select, check_select, mean_distance, order_members
+from sb3_cameo.archive.selection import Select, check_select, order_members
 from sb3_cameo.checks import check_integer
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.guidance import Bootstrap
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
-from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
+from sb3_cameo.metrics import search_metrics
+from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.anatomy import check_policy_class
+from sb3_cameo.policies.policies import UNUSED_KWARGS
 from sb3_cameo.policies.spaces import check_spaces
 from sb3_cameo.rollouts import Ending, normalization
 from sb3_cameo.rollouts.engine import Cost, Rollouts
-from sb3_cameo.rollouts.envs import Fingerprint, SingleVecEnv, attribute, time_limit
+from sb3_cameo.rollouts.envs import BoundedMonitor, SingleVecEnv, resynchronize, reward_threshold, time_limit
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.watch import Fingerprint, Tripwire
 from sb3_cameo.search import state
 from sb3_cameo.search.progress import MAX_STEPS
 from sb3_cameo.search.sampler import Sampler
@@ -109,8 +113,10 @@ class CAMEO(BaseAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ):
-        if isinstance(policy, str) and policy not in self.policy_aliases:
+        if not (policy in self.policy_aliases if isinstance(policy, str) else isinstance(policy, type)):
             raise ValueError(f"Policy {policy} unknown: choose one of {list(self.policy_aliases)} or pass a class.")
+        if not isinstance(policy_kwargs, dict | None):
+            raise ValueError(f"policy_kwargs must be a dict; got {policy_kwargs!r}")
         # The env is attached below, because the base class refuses unbounded action spaces.
         super().__init__(
             policy,
@@ -121,8 +127,11 @@ class CAMEO(BaseAlgorithm):
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,
-            seed=None if seed is None else check_integer("seed", seed, 0),
+            seed=seed,
         )
+        if issubclass(self.policy_class, CameoPolicy) and (unused := sorted(UNUSED_KWARGS & set(self.policy_kwargs))):
+            warnings.warn(f"CAMEO has no use for {unused} in policy_kwargs, and ignores them.", stacklevel=2)
+            self.policy_kwargs = {name: value for name, value in self.policy_kwargs.items() if name not in unused}
         self.target_return, self.tolerance, self.n_chains = target_return, tolerance, n_chains
         self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
         self.utility, self.cost, self.behaviour = utility, cost, behaviour
@@ -138,8 +147,6 @@ class CAMEO(BaseAlgorithm):
             self.env = self._wrap_env(maybe_make_env(env, verbose), verbose)
             self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
             self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
-            if isinstance(self.observation_space, spaces.Dict) and policy in ("MlpPolicy", "LinearPolicy", "CnnPolicy"):
-                raise ValueError(f"You must use `MultiInputPolicy` with a Dict observation space, not {policy}")
         if _init_setup_model:
             if env is None:
                 raise ValueError("CAMEO needs an env. To use a saved model without one, call CAMEO.load(path).")
@@ -147,16 +154,20 @@ class CAMEO(BaseAlgorithm):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, gym.vector.VectorEnv):
+            raise ValueError("SB3 does not take Gymnasium's vector envs: use stable_baselines3's make_vec_env.")
         if isinstance(env, gym.Env | VecEnv):
             check_spaces(env.observation_space, env.action_space)
         if isinstance(env, gym.Env):
-            env = SingleVecEnv(Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env)
+            env = SingleVecEnv(BoundedMonitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env)
         return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def _setup_model(self) -> None:
         settings = Settings(**{item.name: getattr(self, item.name) for item in fields(Settings) if item.init})
+        self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
+        check_policy_class(self.policy_class)
         arguments = (self.lr_schedule,) if issubclass(self.policy_class, ActorCriticPolicy) else ()
         self.policy = self.policy_class(self.observation_space, self.action_space, *arguments, **self.policy_kwargs)
         self.policy.to(self.device)
@@ -191,36 +202,56 @@ class CAMEO(BaseAlgorithm):
             log_interval = check_integer("log_interval", log_interval)
         open_ended = total_timesteps is None
         budget = MAX_STEPS if total_timesteps is None else check_integer("total_timesteps", total_timesteps, 0)
+        watched, self.stop_reason = callback is not None, None
         try:
-            self._prepare_env(self.env, restart=reset_num_timesteps)
+            self._freeze_statistics()
+            untouched = self._fingerprint is not None and self._fingerprint.matches()
+            if reset_num_timesteps or self._rollouts is None or not untouched:
+                self._drop_episodes(self.env)
             total_timesteps, callback = self._setup_learn(
                 budget, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
-            self._rollouts = rollouts = self._rollouts or Rollouts(
-                self.env, self._last_obs, self._sampler.actor, self._horizon, self.cost
-            )
+            self._rollouts = self._rollouts or self._new_rollouts(self.env)
+            tripwire = Tripwire(self.env) if watched else None
             callback.on_training_start(locals(), globals())
-            self.stop_reason = self._run(rollouts, callback, log_interval, open_ended)
+            self.stop_reason = self._run(callback, tripwire, log_interval, open_ended)
         except BaseException:
             self._rollouts, self._shown_ticket, self.stop_reason = None, None, "it was interrupted"
             self._sampler.forget_jobs()
             self._show_best()
+            normalization.repair(self._vec_normalize_env)
+            self._freeze_statistics(required=False)
             raise
         if log_interval is not None:
             self.dump_logs()
-        self._fingerprint = Fingerprint(self.env)
+        self._fingerprint = None if tripwire is not None and tripwire.tripped() else Fingerprint(self.env)
         self._report(open_ended)
         callback.on_training_end()
         return self
 
-    def _run(self, rollouts: Rollouts, callback: BaseCallback, log_interval: int | None, open_ended: bool) -> str:
+    def _run(
+        self, callback: BaseCallback, tripwire: Tripwire | None, log_interval: int | None, open_ended: bool
+    ) -> str:
         """Alternate between proposing jobs, rolling them out and judging them, and return why it ended."""
         sampler, began_at = self._sampler, self._sampler.progress.steps
         while self.num_timesteps < self._total_timesteps:
-            if rollouts.hungry:
-                rollouts.submit([] if rollouts.n_queued else sampler.ask(rollouts.width))
             callback.on_rollout_start()
-            proceed = self._roll_out(rollouts, callback)
+            if tripwire is not None and tripwire.tripped():
+                warnings.warn(
+                    "A callback used the training env, so the episodes under way are lost. Give it an env of its own.",
+                    stacklevel=3,
+                )
+                self._rollouts = None
+            if self._rollouts is None:
+                assert self.env is not None
+                self._drop_episodes(self.env)
+                self._last_obs = self.env.reset()  # type: ignore[assignment]
+                self._rollouts = self._new_rollouts(self.env)
+                if tripwire is not None:
+                    tripwire.watch(self.env)
+            if (rollouts := self._rollouts).hungry:
+                rollouts.submit([] if rollouts.n_queued else sampler.ask(rollouts.width))
+            proceed = self._roll_out(rollouts, callback, tripwire)
             self._judge(rollouts)
             callback.on_rollout_end()
             if not proceed:
@@ -232,16 +263,20 @@ class CAMEO(BaseAlgorithm):
                 return reason
         return f"it reached the cap of {MAX_STEPS:,} steps" if open_ended else "it used its budget"
 
-    def _roll_out(self, rollouts: Rollouts, callback: BaseCallback) -> bool:
+    def _roll_out(self, rollouts: Rollouts, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
         """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
         while self.num_timesteps < self._total_timesteps and not rollouts.hungry:
             step = rollouts.step()
-            self.num_timesteps += self.n_envs
+            self.num_timesteps += rollouts.width
             self._last_obs = step["new_obs"]
             rollouts.digest(step)
+            if tripwire is not None:
+                tripwire.arm()
             callback.update_locals(step)
             if not callback.on_step():
                 return False
+            if tripwire is not None and (tripwire.tripped() or self._rollouts is None):
+                break
         return True
 
     def _judge(self, rollouts: Rollouts) -> None:
@@ -258,23 +293,29 @@ class CAMEO(BaseAlgorithm):
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self._vec_normalize_env)
         self._sampler.tell(episodes)
-        if warming_up and self._sampler.archive is not None:
-            normalization.freeze(self._vec_normalize_env, self._frozen_statistics)
+        if warming_up:
+            self._freeze_statistics()
         self._show_best()
 
-    def _prepare_env(self, env: VecEnv, restart: bool) -> None:
-        """Keep the episodes under way if nobody has touched the env since; otherwise have it reset."""
-        sampler = self._sampler
-        if sampler.archive is not None:
-            normalization.freeze(self._vec_normalize_env, self._frozen_statistics)
-        if restart or self._rollouts is None or self._fingerprint is None or not self._fingerprint.matches():
-            self._rollouts = self._last_obs = None
-            sampler.forget_jobs()
-            if self.seed is not None:
-                # A new seed each time, so that a resumed run does not replay its episodes.
-                env.seed(int(sampler.rng.integers(2**31)))
-            self._horizon.limited = time_limit(env) is not None
-            sampler.hint = getattr(attribute(env, "spec"), "reward_threshold", None)
+    def _drop_episodes(self, env: VecEnv) -> None:
+        """Forget the episodes under way, and make the env ready for a reset."""
+        self._rollouts = self._last_obs = None
+        self._sampler.forget_jobs()
+        self.policy.set_training_mode(False)
+        resynchronize(env)
+        if self.seed is not None:
+            # A new seed each time, so that a resumed run does not replay its episodes.
+            env.seed(int(self._sampler.rng.integers(2**31)))
+        self._horizon.limited, self._sampler.hint = time_limit(env) is not None, reward_threshold(env)
+
+    def _new_rollouts(self, env: VecEnv) -> Rollouts:
+        return Rollouts(env, self._last_obs, self._sampler.actor, self._horizon, self.cost)
+
+    def _freeze_statistics(self, required: bool = True) -> None:
+        """After warm-up, hold VecNormalize still. Unless ``required``, an env that does not fit is left alone."""
+        wrapper, frozen = self._vec_normalize_env, self._frozen_statistics
+        if self._sampler.archive is not None and (required or normalization.fits(wrapper, frozen)):
+            normalization.freeze(wrapper, frozen)
 
     def _show_best(self) -> None:
         """Put the best verified weights into ``self.policy``."""
@@ -302,7 +343,7 @@ class CAMEO(BaseAlgorithm):
     def dump_logs(self) -> None:
         """Write the metrics to the logger."""
         elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
-        record, chains, now = self.logger.record, self._sampler.chains, self._sampler.standings
+        record = self.logger.record
         record("time/iterations", self._n_updates, exclude="tensorboard")
         record("time/episodes", self._episode_num, exclude="tensorboard")
         record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
@@ -312,17 +353,10 @@ class CAMEO(BaseAlgorithm):
             "rollout/ep_rew_mean": safe_mean([info["r"] for info in self.ep_info_buffer or []]),
             "rollout/ep_len_mean": safe_mean([info["l"] for info in self.ep_info_buffer or []]),
             "rollout/success_rate": safe_mean(list(self.ep_success_buffer or [])),
-            "train/acceptance_rate": chains.acceptance_rate,
-            "train/temperature": np.median(chains.temperatures),
-            "train/curiosity_error": chains.novelty,
         }
-        record("set/size", 0 if now is None else len(now.members))
-        if now is not None and now.best is not None:
-            metrics["set/best_return"], metrics["set/level"] = now.mean[now.best], now.level
-            metrics["set/diversity"] = mean_distance(now.positions[now.members])
-        for key, value in metrics.items():
+        for key, value in (metrics | search_metrics(self._sampler)).items():
             if np.isfinite(value):
-                record(key, float(value))
+                record(key, value)
         self.logger.dump(step=self.num_timesteps)
 
     def predict(
@@ -375,18 +409,29 @@ class CAMEO(BaseAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
+        env = self._wrap_env(env, self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        self.n_envs, self._rollouts = env.num_envs, None
         super().set_env(env, force_reset)
-        self._rollouts = None
         self._sampler.doubt_scores()
+        self._freeze_statistics(required=False)
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
     ) -> None:
         """Load weights into ``self.policy``. The next ``learn()`` tries them, as the state of a chain."""
-        shared = self._sampler.actor.shared_weights()
-        super().set_parameters(load_path_or_dict, exact_match, device)
-        self._rollouts = None
-        self._sampler.adopt(same_encoder=np.array_equal(shared, self._sampler.actor.shared_weights()))
+        actor = self._sampler.actor
+        before, shared = copy.deepcopy(self.policy.state_dict()), actor.shared_weights()
+        try:
+            super().set_parameters(load_path_or_dict, exact_match, device)
+            if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
+                raise ValueError("The parameters hold a NaN or infinite value.")
+        except BaseException:
+            # A partial load could change the extractor under the verified policies.
+            self.policy.load_state_dict(before)
+            raise
+        self._rollouts = self._shown_ticket = None
+        self._sampler.adopt(same_encoder=np.array_equal(shared, actor.shared_weights()))
 
     def _excluded_save_params(self) -> list[str]:
         private = ["_sampler", "_rollouts", "_fingerprint", "_horizon", "_frozen_statistics", "_shown_ticket"]
@@ -403,6 +448,8 @@ class CAMEO(BaseAlgorithm):
         super().save(archive, exclude, include)
         saved = state.dump(self._sampler)
         saved["horizon"] = np.array([self._horizon.longest, self._horizon.settled])
+        if self._sampler.adopted is not None:
+            saved["adopted"] = self._sampler.adopted
         saving.write(path, archive, saved | {"normalization": self._frozen_statistics})
 
     @classmethod
@@ -418,13 +465,25 @@ class CAMEO(BaseAlgorithm):
     ) -> SelfCAMEO:
         """Load a saved model, with or without an env. Keyword arguments replace saved settings."""
         archive, saved = saving.read(path)
+        guarded = kwargs.keys() & {"behaviour", "cost", "curiosity", "max_episode_steps", "seed"}
+        changed = saving.changed_settings(archive, {name: kwargs[name] for name in guarded})
+        if "behaviour" in changed and "archive" in saved:
+            raise ValueError("behaviour cannot be changed on loading: the saved set was described by the old one.")
+        if "curiosity" in changed:
+            saved.get("chains", {}).pop("curiosity", None)
         model = super().load(archive, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         model._horizon.longest, model._horizon.settled = saved["horizon"].tolist()
         model._frozen_statistics = saved.get("normalization", {})
-        model._sampler = state.restore(model._sampler.settings, model._sampler.actor, saved)
-        if env is not None:
-            model._sampler.doubt_scores()
-            if model._frozen_statistics and model._sampler.archive is not None and model._vec_normalize_env is not None:
-                normalization.freeze(model._vec_normalize_env, model._frozen_statistics)
-        model._show_best()
+        model._sampler = sampler = state.restore(model._sampler.settings, model._sampler.actor, saved)
+        if "seed" in changed:
+            entropy = None if model.seed is None else [model.seed, sampler.rng.integers(2**63)]
+            sampler.rng.bit_generator.state = np.random.default_rng(entropy).bit_generator.state
+        if (outdated := changed & {"cost", "max_episode_steps"}) and sampler.archive is not None:
+            sampler.archive.retest()
+        if outdated or env is not None:
+            sampler.doubt_scores()
+        model._freeze_statistics(required=False)
+        sampler.adopted = saved.get("adopted")
+        if sampler.adopted is None:
+            model._show_best()
         return model

@@ -1,16 +1,18 @@
 """The saved file: SB3's zip archive, with one more entry for the state of the search."""
 
 import io
+import json
 import os
 import shutil
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.save_util import open_path
+from stable_baselines3.common.save_util import json_to_data, open_path
 
 FORMAT_VERSION = 1
 ENTRY = "cameo.npz"
@@ -57,7 +59,7 @@ def read(path: str | Path | io.BufferedIOBase) -> tuple[io.BytesIO, dict[str, An
             if ENTRY not in zipped.namelist():
                 raise ValueError(f"{path} is not a saved CAMEO model. Load it with the class that saved it.")
             arrays = dict(np.load(io.BytesIO(zipped.read(ENTRY))))
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged, or is not a saved model: {error}") from error
     if (version := int(arrays["format_version"])) > FORMAT_VERSION:
         raise ValueError(
@@ -71,6 +73,18 @@ def read(path: str | Path | io.BufferedIOBase) -> tuple[io.BytesIO, dict[str, An
             node = node.setdefault(folder, {})
         node[leaf] = array
     return archive, state
+
+
+def changed_settings(archive: io.BytesIO, settings: dict[str, Any]) -> set[str]:
+    """The names of the ``settings`` that differ from those saved. Functions with the same code count as the same."""
+    with zipfile.ZipFile(archive) as zipped:
+        data = json.loads(zipped.read("data"))
+    saved = json_to_data(json.dumps({name: data.get(name) for name in settings}))
+    return {name for name, value in settings.items() if _essence(value) != _essence(saved.get(name))}
+
+
+def _essence(value: Any) -> Any:
+    return getattr(value, "__code__", type(value)) if callable(value) else value
 
 
 def _with_suffix(path: str | Path) -> str:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -139,7 +140,11 @@ class Actor:
 
     def export(self, weights: np.ndarray) -> BasePolicy:
         """An independent policy with these weights."""
-        policy = copy.deepcopy(self.policy)
+        try:
+            policy = copy.deepcopy(self.policy)
+        except RuntimeError:
+            # ActorCriticPolicy can hold tensors that are part of a graph, which can only be pickled.
+            policy = cloudpickle.loads(cloudpickle.dumps(self.policy))
         Actor(policy, self.last_layer_only).load(weights)
         return policy
 
@@ -151,6 +156,9 @@ class Actor:
         parts = [*(space.spaces.values() if isinstance(space, spaces.Dict) else [space]), self.policy.action_space]
         if not isinstance(self.policy, CameoPolicy) and any(np.any(getattr(part, "start", 0)) for part in parts):
             raise ValueError(f"{name} does not support spaces with a nonzero start. Use one of CAMEO's own policies.")
+        action_space = self.policy.action_space
+        if self.policy.squash_output and isinstance(action_space, spaces.Box) and not action_space.is_bounded():
+            raise ValueError(f"{name} cannot squash unbounded actions: pass squash_output=False in policy_kwargs.")
         weights = np.random.default_rng(0).normal(0, 0.3, self.n_weights).astype(np.float32)
         probe = Actor(self.export(weights), self.last_layer_only)
         samples = [_tame_sample(space) for _ in range(8)]

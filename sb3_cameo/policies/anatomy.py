@@ -18,6 +18,12 @@ class Anatomy(NamedTuple):
     squash: bool
 
 
+def check_policy_class(policy_class: type) -> None:
+    """Refuse a kind of policy that ``dissect`` does not know."""
+    if not issubclass(policy_class, CameoPolicy | ActorCriticPolicy | ARSPolicy):
+        raise _unsupported(policy_class)
+
+
 def dissect(policy: BasePolicy) -> Anatomy:
     """Return the acting path of ``policy``, without its critic or exploration noise."""
     if isinstance(policy, CameoPolicy):
@@ -32,7 +38,11 @@ def dissect(policy: BasePolicy) -> Anatomy:
         if isinstance(modules[-1], nn.Tanh):
             modules.pop()
         return Anatomy(policy.features_extractor, modules, policy.squash_output)
-    raise ValueError(
-        f"Unsupported policy class {type(policy).__name__}. CAMEO samples the dense layers of its own policies, "
+    raise _unsupported(type(policy))
+
+
+def _unsupported(policy_class: type) -> ValueError:
+    return ValueError(
+        f"Unsupported policy class {policy_class.__name__}. CAMEO samples the dense layers of its own policies, "
         "SB3's ActorCriticPolicy and sb3-contrib's ARS policies."
     )

@@ -18,6 +18,12 @@ from torch import nn
 
 from sb3_cameo.policies.spaces import choices, n_outputs, squashing
 
+# What PPO and A2C take in `policy_kwargs` for their optimiser, initialisation, critic and action noise.
+UNUSED_KWARGS = frozenset(
+    {"optimizer_class", "optimizer_kwargs", "ortho_init", "share_features_extractor"}
+    | {"use_sde", "log_std_init", "full_std", "use_expln"}
+)
+
 
 class CameoPolicy(BasePolicy):
     """
@@ -57,6 +63,17 @@ class CameoPolicy(BasePolicy):
             dict(features_extractor_kwargs or {}),
             normalize_images=normalize_images,
         )
+        is_dict = isinstance(observation_space, spaces.Dict)
+        if is_dict and self.features_extractor_class in (FlattenExtractor, NatureCNN):
+            raise ValueError("You must use `MultiInputPolicy` with a Dict observation space.")
+        if not is_dict and self.features_extractor_class is CombinedExtractor:
+            raise ValueError(
+                f"`MultiInputPolicy` needs a Dict observation space: use `MlpPolicy` for {observation_space}"
+            )
+        if not (callable(activation_fn) and not isinstance(activation_fn, nn.Module)):
+            raise ValueError(f"activation_fn must be a module class, such as torch.nn.ReLU; got {activation_fn!r}")
+        if isinstance(net_arch, list) and len(net_arch) == 1 and isinstance(net_arch[0], dict):
+            net_arch = net_arch[0]
         if isinstance(net_arch, dict):
             net_arch = net_arch.get("pi", [])
         widths = self.default_net_arch if net_arch is None else net_arch
@@ -69,6 +86,7 @@ class CameoPolicy(BasePolicy):
         self.action_net = nn.Sequential(
             *create_mlp(self.features_extractor.features_dim, n_outputs(action_space), self.net_arch, activation_fn)
         )
+        self.set_training_mode(False)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {
@@ -80,7 +98,7 @@ class CameoPolicy(BasePolicy):
         }
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
-        return super().extract_features(_from_zero(obs, self.observation_space), features_extractor)
+        return super().extract_features(_conform(obs, self.observation_space), features_extractor)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         outputs = self.action_net(self.extract_features(obs, self.features_extractor))
@@ -123,10 +141,10 @@ class MultiInputPolicy(CameoPolicy):
     default_extractor = CombinedExtractor
 
 
-def _from_zero(obs: Any, space: spaces.Space) -> Any:
-    """Shift categorical observations to start at zero, as SB3's one-hot encoding assumes."""
+def _conform(obs: Any, space: spaces.Space) -> Any:
+    """Make categories start at zero and give scalars an axis, as SB3's preprocessing assumes."""
     if isinstance(space, spaces.Dict):
-        return {key: _from_zero(part, space[key]) for key, part in obs.items()}
+        return {key: _conform(part, space[key]) for key, part in obs.items()}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
         return obs - th.as_tensor(space.start, device=obs.device)
-    return obs
+    return obs.reshape(-1, 1) if isinstance(space, spaces.Box) and not space.shape else obs

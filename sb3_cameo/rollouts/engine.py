@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.rollouts.envs import can_reset_one, step_and_cut
+from sb3_cameo.rollouts.cutting import Cutter, can_reset_one
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
 
@@ -40,7 +40,7 @@ class Rollouts:
         self.hungry = True
         self._cost = (lambda info: info.get(cost, 0)) if isinstance(cost, str) else cost
         self._normalizer = unwrap_vec_normalize(env)
-        self._can_cut = can_reset_one(env)
+        self._cut = Cutter(env).step if can_reset_one(env) else None
         self._queue: deque[Job] = deque()
         self._finished: list[Episode] = []
         self._backlog = 0
@@ -86,7 +86,7 @@ class Rollouts:
         actions = self.actor.decode(self._forward(self._inputs[:, None])[:, 0])
         observation_log, action_log, _ = self._logs
         observation_log[self._now], action_log[self._now] = self._inputs, actions
-        new_obs, rewards, dones, infos = step_and_cut(self.env, actions, cuts) if cuts else self.env.step(actions)
+        new_obs, rewards, dones, infos = self._cut(actions, cuts) if cuts and self._cut else self.env.step(actions)
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
 
     def digest(self, step: dict[str, Any]) -> None:
@@ -106,7 +106,7 @@ class Rollouts:
             for index in ended.tolist():
                 self._end(index, infos[index])
             self._assign()
-        if not self._can_cut and self._now >= self._review_at:
+        if self._cut is None and self._now >= self._review_at:
             self._cap_without_cutting()
 
     def _encode(self, observations: Any) -> np.ndarray:
@@ -143,7 +143,7 @@ class Rollouts:
             self._now, self._starts = kept, self._starts - oldest
         left = self.horizon.cap - (self._now - self._starts)
         self._review_at = self._now + int(max(1, min(REVIEW_INTERVAL, left.min() - 1)))
-        return ((left <= 1) | (self._returns < self._floors) | idle).nonzero()[0].tolist() if self._can_cut else []
+        return ((left <= 1) | (self._returns < self._floors) | idle).nonzero()[0].tolist()
 
     def _cap_without_cutting(self) -> None:
         """Close episodes at the cap, let the others finish, then reset every env."""

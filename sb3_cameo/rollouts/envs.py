@@ -1,12 +1,25 @@
 """What rollouts need from a VecEnv beyond stepping it."""
 
-from collections.abc import Iterator
+import re
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+MONITOR_HISTORY = 10_000
+
+
+class BoundedMonitor(Monitor):
+    """A Monitor that remembers the last ``MONITOR_HISTORY`` episodes, or up to twice that. SB3's keeps them all."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        if len(self.episode_returns) >= 2 * MONITOR_HISTORY:
+            for history in (self.episode_times, self.episode_lengths, self.episode_returns):
+                del history[:-MONITOR_HISTORY]
+        return super().reset(**kwargs)
 
 
 class SingleVecEnv(DummyVecEnv):
@@ -30,84 +43,45 @@ class SingleVecEnv(DummyVecEnv):
 
 def attribute(env: VecEnv, name: str) -> Any:
     """An attribute of the first env or of one of its wrappers, or None."""
-    return env.unwrapped.get_attr(name, 0)[0] if env.unwrapped.has_attr(name) else None
+    try:
+        return env.unwrapped.get_attr(name, 0)[0] if env.unwrapped.has_attr(name) else None
+    except NotImplementedError:
+        return None
 
 
 def time_limit(env: VecEnv) -> int | None:
     """The episode length limit that the env declares."""
-    return attribute(env, "_max_episode_steps") or getattr(attribute(env, "spec"), "max_episode_steps", None)
+    if limit := attribute(env, "_max_episode_steps"):
+        return limit
+    # The registered limit does not hold for a worker's env that has no TimeLimit.
+    return None if isinstance(env.unwrapped, SubprocVecEnv) else getattr(_spec(env), "max_episode_steps", None)
 
 
-def can_reset_one(env: VecEnv) -> bool:
-    """Whether one env can be reset in mid-episode while the others go on."""
-    return isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv) and attribute(env, "allow_early_resets") is not False
+def reward_threshold(env: VecEnv) -> float | None:
+    """The return at which the env counts as solved."""
+    return getattr(_spec(env), "reward_threshold", None)
 
 
-def step_and_cut(env: VecEnv, actions: np.ndarray, cuts: list[int]) -> VecEnvStepReturn:
-    """
-    Step, then end the episodes of the envs in ``cuts`` as a time limit would, marking them ``info["cameo.cut"]``.
+def _spec(env: VecEnv) -> Any:
+    if not isinstance(env.unwrapped, SubprocVecEnv):
+        return attribute(env, "spec")
+    # A spec holds its wrappers' arguments, and a worker dies if asked to send a lambda. An env's text ends in its id.
+    match = re.search(r"<([^<>]+)>+$", env.unwrapped.env_method("__str__", indices=0)[0])
+    return gym.registry.get(match[1]) if match else None
 
-    The cut happens beneath every vector wrapper, so frame stacks, monitors and normalisers see an ordinary ending.
-    """
-    cutter = _Cutter(env.unwrapped, cuts)
-    if not isinstance(env, VecEnvWrapper):
-        env.step_async(actions)
-        return cutter.step_wait()
-    innermost = env
-    while isinstance(innermost.venv, VecEnvWrapper):
-        innermost = innermost.venv
+
+def resynchronize(env: VecEnv) -> None:
+    """Discard the replies that worker processes still owe after an interrupt."""
+    if not isinstance(base := env.unwrapped, SubprocVecEnv):
+        return
     try:
-        innermost.venv = cutter  # type: ignore[assignment]
-        return env.step(actions)
-    finally:
-        innermost.venv = cutter.venv
-
-
-class _Cutter:
-    def __init__(self, venv: VecEnv, cuts: list[int]):
-        self.venv, self.cuts = venv, cuts
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.venv, name)
-
-    def step_wait(self) -> VecEnvStepReturn:
-        result: Any = self.venv.step_wait()
-        obs, _, dones, infos = result
-        cuts = [index for index in self.cuts if not dones[index]]
-        for index, (first, _) in zip(cuts, self.venv.env_method("reset", indices=cuts), strict=True):
-            if isinstance(obs, dict):
-                last: Any = {key: part[index].copy() for key, part in obs.items()}
-                for key, part in obs.items():
-                    part[index] = first[key]
-            else:
-                last, obs[index] = obs[index].copy(), first
-            dones[index] = True
-            infos[index].update({"terminal_observation": last, "TimeLimit.truncated": True, "cameo.cut": True})
-        return result
-
-
-class Fingerprint:
-    """Tells whether someone stepped or reset an env since it was taken, which spoils the episodes under way."""
-
-    def __init__(self, env: VecEnv):
-        self._base = env.unwrapped
-        self._reset_infos = list(self._base.reset_infos)
-        self._values = list(self._plain_values())
-
-    def matches(self) -> bool:
-        """Whether the env is as it was left."""
-        same_episodes = all(old is new for old, new in zip(self._reset_infos, self._base.reset_infos, strict=True))
-        return same_episodes and self._values == list(self._plain_values())
-
-    def _plain_values(self) -> Iterator[Any]:
-        # Envs in this process can also be used directly, which the VecEnv does not notice.
-        for env in self._base.envs if isinstance(self._base, DummyVecEnv) else []:
-            while env is not None:
-                for value in vars(env).values():
-                    if isinstance(value, np.random.Generator):
-                        yield str(value.bit_generator.state)
-                    elif isinstance(value, np.ndarray):
-                        yield value.flat[:256].tobytes()
-                    elif isinstance(value, int | float | tuple | np.generic):
-                        yield repr(value)
-                env = env.env if isinstance(env, gym.Wrapper) else None
+        for remote in base.remotes:
+            remote.send(("get_spaces", None))
+            while not (isinstance(reply := remote.recv(), tuple) and reply and isinstance(reply[0], gym.Space)):
+                pass
+    except (EOFError, OSError) as error:
+        raise RuntimeError(
+            "The SubprocVecEnv's workers have exited, as they do after close(), Ctrl-C or an error in an env. "
+            "The model is intact: pass it a new env with set_env()."
+        ) from error
+    base.waiting = False

@@ -36,7 +36,7 @@ class Horizon:
     def apply(self, episode: Episode) -> Episode:
         """Learn from an ending, and trim an episode that began before the cap was lowered."""
         length = len(episode.rewards)
-        if episode.ending == Ending.CAPPED and not self.settled:
+        if episode.ending == Ending.CAPPED and not self.settled and self.fixed is None:
             self.settled = min(max(DEFAULT_CAP, 2 * self.longest), PROBE_STEPS)
         if length <= self.cap:
             if episode.ending <= Ending.TRUNCATED:

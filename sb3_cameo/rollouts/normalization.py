@@ -13,10 +13,14 @@ def snapshot(wrapper: VecNormalize | None) -> dict[str, np.ndarray]:
     return frozen | {name: np.stack([rms.mean, rms.var]) for name, rms in _statistics(wrapper).items()}
 
 
+def fits(wrapper: VecNormalize | None, frozen: dict[str, np.ndarray]) -> bool:
+    """Whether the wrapper normalises just those observations that the snapshot covers."""
+    return _statistics(wrapper).keys() == frozen.keys() - {"settings"}
+
+
 def freeze(wrapper: VecNormalize | None, frozen: dict[str, np.ndarray]) -> None:
     """Give the wrapper the statistics under which policies are verified, and stop them from moving."""
-    statistics = _statistics(wrapper) if wrapper is not None and wrapper.norm_obs else {}
-    if statistics.keys() != frozen.keys() - {"settings"}:
+    if not fits(wrapper, frozen):
         raise ValueError(
             "This model was trained on observations from a VecNormalize: wrap the env in one with the same settings."
             if frozen
@@ -25,10 +29,20 @@ def freeze(wrapper: VecNormalize | None, frozen: dict[str, np.ndarray]) -> None:
     if wrapper is not None and frozen:
         wrapper.training = False
         wrapper.clip_obs, wrapper.epsilon = frozen["settings"].tolist()
-        for name, rms in statistics.items():
+        for name, rms in _statistics(wrapper).items():
             rms.mean, rms.var = frozen[name].copy()
 
 
-def _statistics(wrapper: VecNormalize) -> dict[str, RunningMeanStd]:
+def repair(wrapper: VecNormalize | None) -> None:
+    """Start again any statistics that a NaN or infinite value has spoiled."""
+    if wrapper is not None:
+        for rms in (wrapper.ret_rms, *_statistics(wrapper).values()):
+            if not np.isfinite([rms.mean, rms.var]).all():
+                vars(rms).update(vars(RunningMeanStd(shape=np.shape(rms.mean))))
+
+
+def _statistics(wrapper: VecNormalize | None) -> dict[str, RunningMeanStd]:
+    if wrapper is None or not wrapper.norm_obs:
+        return {}
     parts = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {"": wrapper.obs_rms}
     return {f"obs.{key}": rms for key, rms in parts.items()}
