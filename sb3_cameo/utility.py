@@ -7,6 +7,9 @@ import numpy as np
 
 from sb3_cameo.checks import check_integer, check_number
 
+# The error of a CVaR is read from the tail itself once that holds this many episodes.
+MIN_TAIL = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class MeanReturn:
@@ -56,6 +59,16 @@ class CVaR(MeanReturn):
         check_number("alpha", self.alpha, 0, 1, above=True)
 
     def values(self, returns: np.ndarray) -> np.ndarray:
+        if self.alpha * len(returns) >= MIN_TAIL:
+            return self._shortfalls(returns)
+        # So short a tail would show no error at all. The power fits the error for normal returns.
+        return self.score(returns) + (returns - returns.mean()) * self.alpha**-0.3
+
+    def score(self, returns: np.ndarray, temperature: float = 1.0) -> float:
+        return float(self._shortfalls(returns).mean())
+
+    def _shortfalls(self, returns: np.ndarray) -> np.ndarray:
+        """Rockafellar and Uryasev's terms, whose mean is the CVaR."""
         rank = math.ceil(self.alpha * len(returns)) - 1
         quantile = np.partition(returns, rank)[rank]
         return quantile - np.maximum(quantile - returns, 0) / self.alpha

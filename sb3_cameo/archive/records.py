@@ -30,6 +30,7 @@ class Record:
     :param n_episodes: Episodes behind these figures
     :param behaviour: The mean behaviour descriptor
     :param returns: Each episode's return
+    :param name: The policy's key, where a dict of policies was profiled
     """
 
     mean_return: float
@@ -44,9 +45,10 @@ class Record:
     n_episodes: int
     behaviour: np.ndarray = field(repr=False)
     returns: np.ndarray = field(repr=False)
+    name: str = ""
 
     @classmethod
-    def from_outcomes(cls, outcomes: np.ndarray, behaviour: np.ndarray) -> "Record":
+    def from_outcomes(cls, outcomes: np.ndarray, behaviour: np.ndarray, name: str = "") -> "Record":
         """Summarise the rows of ``Evidence.outcomes``."""
         returns, successes, n = outcomes[:, RETURN].copy(), outcomes[:, SUCCESS], len(outcomes)
         mean, spread = float(returns.mean()), float(returns.std(ddof=1)) if n > 1 else math.nan
@@ -56,7 +58,7 @@ class Record:
             mean_low=mean - reach,
             mean_high=mean + reach,
             std_return=spread,
-            cvar=float(CVaR().values(returns).mean()),
+            cvar=CVaR().score(returns),
             worst_return=float(returns.min()),
             mean_length=float(outcomes[:, LENGTH].mean()),
             success_rate=math.nan if np.isnan(successes).all() else float(np.nansum(successes)) / n,
@@ -64,6 +66,7 @@ class Record:
             n_episodes=n,
             behaviour=behaviour.copy(),
             returns=returns,
+            name=name,
         )
 
 
@@ -74,18 +77,27 @@ class Records(list[Record]):
         item = super().__getitem__(index)
         return Records(item) if isinstance(index, slice) else item
 
+    def __add__(self, other):  # type: ignore[no-untyped-def]
+        return Records([*self, *other])
+
+    def labels(self) -> list[str]:
+        """Each record's name, or else its position."""
+        return [record.name or str(index) for index, record in enumerate(self)]
+
     def __repr__(self) -> str:
         columns = {
-            "#": [str(index) for index in range(len(self))],
+            "policy": self.labels(),
             "mean": [_number(r.mean_return) for r in self],
-            "95% interval": [f"{_number(r.mean_low)} to {_number(r.mean_high)}" for r in self],
+            "95% interval": [
+                f"{_number(r.mean_low)} to {_number(r.mean_high)}" if r.n_episodes > 1 else "-" for r in self
+            ],
             "std": [_number(r.std_return) for r in self],
             "CVaR 10%": [_number(r.cvar) for r in self],
             "worst": [_number(r.worst_return) for r in self],
             "length": [_number(r.mean_length) for r in self],
         }
         if not all(math.isnan(r.success_rate) for r in self):
-            columns["success"] = [f"{r.success_rate:.0%}" for r in self]
+            columns["success"] = [_share(r.success_rate) for r in self]
         if any(r.mean_cost for r in self):
             columns["cost"] = [_number(r.mean_cost) for r in self]
         columns["episodes"] = [str(r.n_episodes) for r in self]
@@ -94,12 +106,24 @@ class Records(list[Record]):
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each policy and one column for each field of ``Record``. Needs the ``pandas`` extra."""
-        import pandas as pd
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise ImportError("to_pandas() needs pandas: pip install 'sb3_cameo[pandas]'") from error
 
         return pd.DataFrame({item.name: [getattr(record, item.name) for record in self] for item in fields(Record)})
 
 
+def _share(value: float) -> str:
+    """A percentage that never rounds a rare failure or success away."""
+    if math.isnan(value):
+        return "-"
+    return ">99%" if 0.99 < value < 1 else "<1%" if 0 < value < 0.01 else f"{value:.0%}"
+
+
 def _number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
 
 

@@ -1,6 +1,6 @@
 """Orders in which to hand out the members."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,22 +18,34 @@ def check_select(select: Select) -> None:
         raise ValueError(f"select must be one of {NAMES} or a function of a policy's record; got {select!r}")
 
 
-def order_members(now: Standings, select: Select, n: int) -> list[int]:
-    """The indices of the first ``n`` members."""
+def order_members(now: Standings, select: Select, n: int, own_units: bool = False) -> list[int]:
+    """
+    The indices of the first ``n`` members.
+
+    :param own_units: Whether a function sees behaviours unscaled, as suits the user's own descriptor
+    """
     members = now.members
     if callable(select):
-        evidence = [now.entries[index].evidence for index in members]
-        keys = np.array([select(Record.from_outcomes(e.outcomes, e.behaviour / now.scale)) for e in evidence], float)
-        if keys.shape != members.shape or np.isnan(keys).any():
-            raise ValueError("The select function must return one number, not NaN, for each record: higher is better.")
+        evidence = [now.entries[index].evidence for index in members.tolist()]
+        scale = 1 if own_units else now.scale
+        keys = apply_key(select, [Record.from_outcomes(e.outcomes, e.behaviour / scale) for e in evidence])
         order = np.lexsort((-now.mean[members], -keys))
     elif select == "best":
         order = np.argsort(-now.mean[members], kind="stable")
     elif select == "safest":
-        order = np.lexsort((-now.tail(-ENTER)[members], -now.safety(-ENTER)[members]))
+        order = np.lexsort((-now.mean[members], -now.tail(-ENTER)[members], -now.safety(-ENTER)[members]))
     else:
         order = farthest_first(now.positions[members], int(np.argmax(now.mean[members])), n)
     return members[order[:n]].tolist()
+
+
+def apply_key(select: Callable[[Record], float], records: Sequence[Record]) -> np.ndarray:
+    """The user's function of each record."""
+    keys = [np.asarray(select(record)) for record in records]
+    for key in keys:
+        if key.ndim or key.dtype.kind not in "biuf" or np.isnan(key):
+            raise ValueError(f"The select function must return one number, not NaN, for each record; got {key}")
+    return np.array(keys, float)
 
 
 def farthest_first(points: np.ndarray, first: int, n: int) -> np.ndarray:

@@ -1,0 +1,101 @@
+"""
+Does the set hold the safe and the risky option, and is the safe one picked?
+
+    python -m benchmarks.risk gamble --seeds 20
+    python -m benchmarks.risk cliff --seeds 5
+"""
+
+import argparse
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from sb3_cameo import CAMEO
+from sb3_cameo.analysis import TabularOracle, rank, record_episodes
+
+SURE, GAMBLE, LOTTERY = range(3)
+# The route along the top takes 17 moves, and so returns -6.
+CLIFF, CLIFF_TARGET, SLIP, PAIR_EPISODES, SET_EPISODES = "sb3_cameo/Cliff-v0", -6, 0.1, 400, 4000
+ROUTES = {"edge": (36, *range(24, 36), 47), "top": (36, 24, 12, *range(12), 23, 35, 47)}
+
+
+class Gamble(gym.Env):
+    """One choice: a sure 1, an even chance of 0 or 2, or a 5% chance of 10."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        draw = self.np_random.random()
+        reward = (1.0, 2.0 * (draw < 0.5), 10.0 * (draw < 0.05))[action]
+        return 0, reward, True, False, {"broke": reward == 0}
+
+
+def options_found(model: CAMEO, select: Any = "safest") -> list[int]:
+    """The option that each member takes."""
+    return [int(policy.predict(np.array(0))[0]) for policy in model.sample_policies(select=select)]
+
+
+def gamble(seeds: range, steps: int | None) -> None:
+    """Count the seeds on which the set is just the sure option and the gamble, with the sure one safest."""
+    for target in (0.8, None):
+        models = [CAMEO("MlpPolicy", Gamble(), target_return=target, seed=seed).learn(steps) for seed in seeds]
+        sets = [options_found(model) for model in models]
+        print(
+            f"target_return={target}, {len(sets)} seeds, {np.median([m.num_timesteps for m in models]):.0f} steps: "
+            f"sure and gamble {sum({SURE, GAMBLE} <= set(found) for found in sets)}, "
+            f"lottery {sum(LOTTERY in found for found in sets)}, "
+            f"safest is sure {sum(found[0] == SURE for found in sets)}, "
+            f"duplicates {sum(len(found) > len(set(found)) for found in sets)}",
+            flush=True,
+        )
+
+
+def cliff(seeds: range, steps: int | None) -> None:
+    """Look for both routes, then rank them, and the whole set, on the slippery Cliff."""
+    slippery = gym.make(CLIFF, slip=SLIP)
+    oracle = TabularOracle(slippery)
+    for seed in seeds:
+        model = CAMEO("MlpPolicy", CLIFF, target_return=CLIFF_TARGET, seed=seed).learn(steps)
+        policies = model.sample_policies()
+        routes = [tuple(episode.observations.tolist()) for (episode,) in record_episodes(policies, CLIFF)]
+        exact = [oracle.evaluate(policy) for policy in policies]
+        pair = {name: routes.index(route) for name, route in ROUTES.items() if route in routes}
+        highest = max(sum(state < 12 for state in route) for route in routes)
+        print(f"seed {seed}: {len(routes)} routes in {model.num_timesteps} steps, up to {highest} cells of the top row")
+        for name, index in pair.items():
+            print(f"  {name}: exact failure {exact[index].failure_probability:.2f}, mean {exact[index].mean:.1f}")
+        if len(pair) == 2:
+            both = {name: policies[index] for name, index in pair.items()}
+            for label, select in (("success", lambda record: record.success_rate), ("mean", "best")):
+                winner = rank(both, slippery, PAIR_EPISODES, select, seed=seed).records[0].name
+                print(f"  by {label}, rank prefers {winner}")
+        ranking = rank(policies, slippery, SET_EPISODES, lambda record: record.success_rate, seed=seed)
+        failures = np.array([evaluation.failure_probability for evaluation in exact])
+        picked = failures[ranking.order[0]]
+        print(
+            f"  whole set by success, {ranking.n_episodes} episodes: exact failure {picked:.3f}, "
+            f"place {1 + (failures < picked).sum()} (lowest {failures.min():.3f}, median {np.median(failures):.3f})",
+            flush=True,
+        )
+
+
+def main() -> None:
+    """Run one of the two from the command line."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("task", choices=["gamble", "cliff"])
+    parser.add_argument("--seeds", type=int, default=5, help="how many, from 0")
+    parser.add_argument("--steps", type=int, help="the budget of learn() (default: none)")
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    {"gamble": gamble, "cliff": cliff}[args.task](range(args.seeds), args.steps)
+
+
+if __name__ == "__main__":
+    main()

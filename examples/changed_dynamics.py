@@ -1,0 +1,39 @@
+"""Learn once, then pick the policy that suits a changed env. Saves changed_dynamics.png."""
+
+import gymnasium as gym
+import matplotlib.pyplot as plt
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_cameo import CAMEO
+from sb3_cameo.analysis import profile, rank
+from sb3_cameo.analysis.plots import plot_behaviours, plot_returns, plot_similarity, plot_trajectories
+
+
+def long_pole():
+    env = gym.make("CartPole-v1")
+    env.unwrapped.length *= 3
+    env.unwrapped.polemass_length *= 3
+    return env
+
+
+def main(total_timesteps=None, n_episodes=50):
+    model = CAMEO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=0).learn(total_timesteps)
+    policies = model.sample_policies()[:32]
+
+    ranking = rank(policies, long_pole(), total_episodes=3 * len(policies), seed=0)
+    print(ranking)
+
+    chosen = {"picked": ranking.best, "not picking": model.policy, "ranked last": ranking.policies[-1]}
+    records = profile(chosen, long_pole(), n_episodes, seed=1)
+    print("On fresh episodes with the long pole:", records, sep="\n")
+
+    figure, axes = plt.subplots(2, 2, figsize=(12, 8), layout="constrained")
+    plot_behaviours(model.records(), ax=axes[0, 0]).set_title("The set, on the original env", loc="left")
+    plot_similarity(model.records(), ax=axes[0, 1]).set_title("How alike its policies are", loc="left")
+    plot_returns(records, ax=axes[1, 0]).set_title("With a pole three times as long", loc="left")
+    plot_trajectories(chosen, long_pole(), ax=axes[1, 1], seed=2).set_ylabel("position of the cart")
+    figure.savefig("changed_dynamics.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,220 @@
+"""Any mix of SB3 models and policies, presented to the rollout engine as one actor."""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+from sb3_cameo.cameo import CAMEO
+from sb3_cameo.policies.actor import Actor
+
+#: Something with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a sequence or dict of these.
+Policies = Any
+# From a batch of observations to their actions.
+Act = Callable[[Any], np.ndarray]
+
+
+def name_policies(policies: Policies) -> tuple[list[Any], list[str]]:
+    """The policies as a list, and their names: a dict's keys, or else empty."""
+    if isinstance(policies, Mapping):
+        items, names = list(policies.values()), [str(name) for name in policies]
+    else:
+        single = not isinstance(policies, Sequence) or isinstance(policies, str) or _is_pair(policies)
+        items = [policies] if single else list(policies)
+        names = [""] * len(items)
+    if not items:
+        raise ValueError("There are no policies to run.")
+    for item in items:
+        if not hasattr(item[0] if _is_pair(item) else item, "predict"):
+            raise ValueError(
+                f"Each policy must have SB3's predict(), or be a (policy, VecNormalize) pair; got {item!r}"
+            )
+    return items, names
+
+
+class Lineup:
+    """
+    Stands in for an ``Actor``. A job's weights are two numbers: which policy, and a serial number of the episode.
+
+    Policies that share a layout act through one batched pass, and any other through its ``predict``. The engine's
+    inputs are the env's own observations, flattened, so that the episodes of different policies can be compared.
+
+    :param policies: As ``name_policies`` lists them
+    :param env: The envs
+    """
+
+    n_weights = 2
+
+    def __init__(self, policies: Sequence[Any], env: VecEnv):
+        self.space, self.action_space = env.observation_space, env.action_space
+        self.policy = SimpleNamespace(observation_space=self.space, action_space=self.action_space)
+        self.tabular, self.n_inputs = isinstance(self.space, spaces.Discrete), spaces.flatdim(self.space)
+        groups: dict[Any, _Layout | _Predictor] = {}
+        self._seats: list[_Layout | _Predictor] = []
+        for index, item in enumerate(policies):
+            predictor, normalizer = _split(item, env)
+            _check_spaces(predictor, normalizer, env)
+            if (actor := _actor(predictor)) is not None:
+                policy = actor.policy
+                traits = (policy, policy.action_space, policy.features_extractor_kwargs, policy.normalize_images)
+                key = (type(policy), repr(traits), actor.squash, actor.shared_weights().tobytes(), id(normalizer))
+                if key in groups or _agrees_with_predict(actor):
+                    layout = groups.setdefault(key, _Layout(actor, normalizer))
+                    assert isinstance(layout, _Layout)
+                    layout.weights[index] = actor.read()
+                    self._seats.append(layout)
+                    continue
+            groups[index] = _Predictor(predictor, normalizer)
+            self._seats.append(groups[index])
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """Flatten a batch of observations, or count Discrete ones from zero."""
+        if isinstance(self.space, spaces.Discrete):
+            return observations - self.space.start
+        if isinstance(self.space, spaces.Box):
+            return observations.reshape(len(observations), -1)
+        if isinstance(observations, dict):
+            observations = [
+                dict(zip(observations, row, strict=True)) for row in zip(*observations.values(), strict=True)
+            ]
+        return np.array([spaces.flatten(self.space, row) for row in observations])
+
+    def _restore(self, inputs: np.ndarray) -> Any:
+        if isinstance(self.space, spaces.Discrete):
+            return inputs + self.space.start
+        if isinstance(self.space, spaces.Box):
+            return inputs.reshape(-1, *self.space.shape)
+        rows = [spaces.unflatten(self.space, row) for row in inputs]
+        if isinstance(self.space, spaces.Dict):
+            return {key: np.array([row[key] for row in rows]) for key in self.space}
+        return np.array(rows)
+
+    def bind(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from every env's inputs to its action. It follows later writes to ``weights``."""
+        seen = b""
+        plan: list[tuple[np.ndarray, Act]] = []
+        shape = (len(weights), *(self.action_space.shape or ()))
+
+        def forward(inputs: np.ndarray) -> np.ndarray:
+            nonlocal seen, plan
+            if weights.tobytes() != seen:
+                seen, jobs = weights.tobytes(), weights.astype(int)
+                rows_of: dict[_Layout | _Predictor, list[int]] = {}
+                for row, index in enumerate(jobs[:, 0].tolist()):
+                    rows_of.setdefault(self._seats[index], []).append(row)
+                plan = [(np.array(rows), group.bind(jobs[rows])) for group, rows in rows_of.items()]
+            actions = np.empty(shape, self.action_space.dtype)
+            for rows, act in plan:
+                actions[rows] = act(self._restore(inputs[rows, 0]))
+            return actions[:, None]
+
+        return forward
+
+    @staticmethod
+    def decode(actions: np.ndarray) -> np.ndarray:
+        """The forward function already gives actions."""
+        return actions
+
+
+class _Layout:
+    """Policies that differ only in the weights of their dense layers."""
+
+    def __init__(self, actor: Actor, normalizer: VecNormalize | None):
+        self.actor, self.normalize = actor, _normalizing(normalizer)
+        self.weights: dict[int, np.ndarray] = {}
+
+    def bind(self, jobs: np.ndarray) -> Act:
+        actor = self.actor
+        forward = actor.bind(np.array([self.weights[index] for index in jobs[:, 0].tolist()]))
+        return lambda batch: actor.decode(forward(actor.encode(self.normalize(batch))[:, None])[:, 0])
+
+
+class _Predictor:
+    """One policy behind its ``predict``. If that returns a state, each episode keeps its own."""
+
+    def __init__(self, predictor: Any, normalizer: VecNormalize | None):
+        self.predict, self.normalize = predictor.predict, _normalizing(normalizer)
+        self.recurrent: bool | None = None
+        self.states: dict[int, Any] = {}
+
+    def bind(self, jobs: np.ndarray) -> Act:
+        serials = jobs[:, 1].tolist()
+        self.states = {serial: self.states.get(serial) for serial in serials}
+
+        def act(batch: Any) -> np.ndarray:
+            batch = self.normalize(batch)
+            if not self.recurrent:
+                actions, state = self.predict(batch, deterministic=True)
+                self.recurrent = state is not None
+                if not self.recurrent:
+                    return actions
+            return np.concatenate([self._recur(batch, row, serial) for row, serial in enumerate(serials)])
+
+        return act
+
+    def _recur(self, batch: Any, row: int, serial: int) -> np.ndarray:
+        one = {key: part[[row]] for key, part in batch.items()} if isinstance(batch, dict) else batch[[row]]
+        state = self.states[serial]
+        action, self.states[serial] = self.predict(one, state, np.array([state is None]), deterministic=True)
+        return action
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2 and (item[1] is None or isinstance(item[1], VecNormalize))
+
+
+def _split(item: Any, env: VecEnv) -> tuple[Any, VecNormalize | None]:
+    """A policy and the statistics to apply for it. An env that normalises does so for all, and never twice."""
+    outer = unwrap_vec_normalize(env)
+    normalised = outer is not None and outer.norm_obs
+    if not _is_pair(item):
+        return item, item.get_vec_normalize_env() if isinstance(item, BaseAlgorithm) and not normalised else None
+    if normalised and item[1] not in (None, outer):
+        raise ValueError("Observations would be normalised twice: with (policy, VecNormalize) pairs, pass a raw env.")
+    return item[0], None if normalised else item[1]
+
+
+def _normalizing(normalizer: VecNormalize | None) -> Callable[[Any], Any]:
+    return (lambda batch: batch) if normalizer is None else normalizer.normalize_obs
+
+
+def _outline(space: spaces.Space) -> Any:
+    """What two spaces must share for a policy to run on both. A changed env may well have other bounds."""
+    if isinstance(space, spaces.Dict):
+        return {key: _outline(part) for key, part in space.items()}
+    return space.shape if isinstance(space, spaces.Box) else repr(space)
+
+
+def _check_spaces(predictor: Any, normalizer: VecNormalize | None, env: VecEnv) -> None:
+    for owner, name in ((predictor, "observation"), (predictor, "action"), (normalizer, "observation")):
+        own, given = getattr(owner, f"{name}_space", None), getattr(env, f"{name}_space")
+        if own is not None and _outline(own) != _outline(given):
+            raise ValueError(
+                f"This {type(owner).__name__} has the {name} space {own}, but the env has {given}. "
+                "Wrap the env as it was wrapped in training."
+            )
+
+
+def _actor(predictor: Any) -> Actor | None:
+    """The layout of a policy that the batched pass may be able to run."""
+    if isinstance(predictor, BaseAlgorithm) and type(predictor).predict in (BaseAlgorithm.predict, CAMEO.predict):
+        predictor = predictor.policy
+    if not isinstance(predictor, BasePolicy) or type(predictor).predict is not BasePolicy.predict:
+        return None
+    try:
+        return Actor(predictor)
+    except ValueError:
+        return None
+
+
+def _agrees_with_predict(actor: Actor) -> bool:
+    try:
+        actor.check_against_predict()
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,113 @@
+"""Plots of how policies differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_cameo.analysis.lineup import Policies, name_policies
+from sb3_cameo.analysis.plots.style import PALETTE, as_records, axes, colour, colour_bar, label_points
+from sb3_cameo.analysis.profiles import record_episodes
+from sb3_cameo.archive.behaviour import squared_distances
+from sb3_cameo.archive.records import Record, Records
+
+MAX_TICKS = 24
+
+
+def plot_trajectories(
+    policies: Policies,
+    env: GymEnv | str,
+    coordinates: int | tuple[int, int] = 0,
+    n_episodes: int = 1,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """
+    Run policies, and draw one coordinate of the flattened observation against time, or two against each other.
+
+    :param policies: As for ``profile``
+    :param env: As for ``profile``
+    :param coordinates: An index, or those for the horizontal and vertical axes
+    :param n_episodes: Episodes for each policy. A dot marks the end of each.
+    :param ax: Where to draw
+    :param options: ``seed`` and ``max_episode_steps``, as for ``profile``
+    """
+    names, runs = name_policies(policies)[1], record_episodes(policies, env, n_episodes, **options)
+    width, chosen = runs[0][0].observations[0].size, np.atleast_1d(coordinates)
+    if chosen.dtype.kind != "i" or chosen.shape not in ((1,), (2,)) or not ((chosen >= 0) & (chosen < width)).all():
+        raise ValueError(f"coordinates must be one or two indices from 0 to {width - 1}; got {coordinates!r}")
+    ax = axes(ax)
+    for index, episodes in enumerate(runs):
+        for number, episode in enumerate(episodes):
+            seen = episode.observations.reshape(-1, width)
+            x, y = [np.arange(len(seen)), *seen[:, chosen].T][-2:]
+            label = None if number else names[index] or f"policy {index}"
+            ax.plot(x, y, "o-", color=colour(index), lw=1.4, ms=4, markevery=[-1], alpha=0.9, label=label)
+    xlabel, ylabel = ["step", *(f"observation[{index}]" for index in chosen)][-2:]
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    if len(runs) <= len(PALETTE):
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_behaviours(records: Sequence[Record], ax: Axes | None = None, n_labels: int = 8) -> Axes:
+    """
+    A map of behaviours, coloured by mean return. More than two coordinates are shown by their principal components.
+
+    :param records: From one call of ``model.records()`` or ``profile``
+    :param ax: Where to draw
+    :param n_labels: How many of the first policies to label
+    """
+    records = as_records(records)
+    points, means = _behaviours(records), [record.mean_return for record in records]
+    if points.shape[1] > 2:
+        points, shares = _components(points)
+        names = [f"behaviour component {i + 1} ({share:.0%} of the variance)" for i, share in enumerate(shares)]
+    else:
+        names = [*(f"behaviour[{index}]" for index in range(points.shape[1])), "mean return"]
+        points = np.c_[points, means][:, :2]
+    ax = axes(ax)
+    dots = ax.scatter(points[:, 0], points[:, 1], 60, means, cmap="viridis", edgecolors="white", linewidths=0.7)
+    colour_bar(ax, dots, "mean return")
+    ax.margins(0.08)
+    label_points(ax, points[:n_labels], records.labels()[:n_labels])
+    ax.set(xlabel=names[0], ylabel=names[1])
+    return ax
+
+
+def plot_similarity(records: Sequence[Record], ax: Axes | None = None) -> Axes:
+    """
+    How alike each two policies behave: 1 for the same, 0 for the pair furthest apart. Similar ones are put together.
+
+    :param records: From one call of ``model.records()`` or ``profile``
+    :param ax: Where to draw
+    """
+    records = as_records(records)
+    points = _behaviours(records)
+    order = np.argsort(_components(points)[0][:, 0], kind="stable")
+    distances = np.sqrt(np.maximum(squared_distances(points[order], points[order]), 0))
+    ax = axes(ax, (5.4, 4.5), grid=False)
+    image = ax.imshow(1 - distances / (distances.max() or 1), "YlGnBu", vmin=0, vmax=1)
+    colour_bar(ax, image, "similarity of behaviour")
+    labels = np.array(records.labels())[order].tolist() if len(records) <= MAX_TICKS else []
+    ax.set_xticks(range(len(labels)), labels, rotation=90 if any(len(label) > 3 for label in labels) else 0)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.set(xlabel="policy", ylabel="policy")
+    return ax
+
+
+def _behaviours(records: Records) -> np.ndarray:
+    if len({record.behaviour.shape for record in records}) > 1:
+        raise ValueError("These records have different kinds of behaviour descriptor: profile the policies together.")
+    return np.array([record.behaviour for record in records], float)
+
+
+def _components(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first two principal components, and the share of the variance in each."""
+    left, sizes, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
+    scores, variances = np.pad(left * sizes, ((0, 0), (0, 1))), np.square(np.r_[sizes, 0])
+    return scores[:, :2], variances[:2] / (variances.sum() or 1)

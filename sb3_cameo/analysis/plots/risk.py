@@ -1,0 +1,96 @@
+"""Plots of returns and their risk."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from sb3_cameo.analysis.plots.style import INK, MUTED, as_records, axes, colour, label_points
+from sb3_cameo.archive.records import Record
+
+# Each measure of risk: its label, how to read it, and 1 if more is riskier or -1 if more is safer.
+RISKS: dict[str, tuple[str, Callable[[Record], float], int]] = {
+    "std": ("standard deviation of the return", lambda record: record.std_return, 1),
+    "cvar": ("CVaR: mean of the worst 10% of returns", lambda record: record.cvar, -1),
+    "worst": ("worst return", lambda record: record.worst_return, -1),
+    "failure": ("share of episodes that fail", lambda record: 1 - record.success_rate, 1),
+    "cost": ("mean cost", lambda record: record.mean_cost, 1),
+}
+N_BINS = 40
+# With no more policies than this, each gets a label.
+MAX_LABELS = 12
+
+
+def pareto_front(risks: ArrayLike, returns: ArrayLike) -> np.ndarray:
+    """The indices of the points that no other beats on both low risk and high return, from the safest on."""
+    risks, returns = np.asarray(risks, float), np.asarray(returns, float)
+    order = np.lexsort((-returns, risks))
+    best_before = np.maximum.accumulate(np.r_[-np.inf, returns[order]])[:-1]
+    return order[returns[order] > best_before]
+
+
+def plot_risk_return(records: Sequence[Record], risk: str = "std", ax: Axes | None = None) -> Axes:
+    """
+    Mean return, with its 95% interval, against risk, and the Pareto front of those estimates.
+
+    :param records: From ``model.records()`` or ``profile``
+    :param risk: ``"std"``, ``"cvar"``, ``"worst"``, ``"failure"`` or ``"cost"``. Safer is always to the left.
+    :param ax: Where to draw
+    """
+    records = as_records(records)
+    if risk not in RISKS:
+        raise ValueError(f"risk must be one of {list(RISKS)}; got {risk!r}")
+    title, read, sign = RISKS[risk]
+    x, y, reach = np.array([(read(r), r.mean_return, r.mean_high - r.mean_return) for r in records]).T
+    if np.isnan(x).any():
+        need = 'an env that reports info["is_success"]' if risk == "failure" else "two episodes or more of each policy"
+        raise ValueError(f"risk={risk!r} needs {need}.")
+    ax, front = axes(ax), pareto_front(sign * x, y)
+    ax.errorbar(x, y, np.nan_to_num(reach), fmt="none", color=MUTED, alpha=0.45, linewidth=1)
+    ax.scatter(x, y, 22, MUTED, linewidths=0, label="policy, with 95% interval")
+    ax.plot(x[front], y[front], "o-", color=colour(0), mec="white", ms=8, drawstyle="steps-post", label="Pareto front")
+    ax.margins(0.08)
+    ax.xaxis.set_inverted(sign < 0)
+    named = [i for i, record in enumerate(records) if i not in front and (record.name or len(records) <= MAX_LABELS)]
+    shown, labels = [*front, *named][:MAX_LABELS], records.labels()
+    label_points(ax, np.c_[x, y][shown], [labels[index] for index in shown])
+    ax.set(xlabel=f"{title} (riskier →)", ylabel="mean return")
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_returns(records: Sequence[Record], ax: Axes | None = None) -> Axes:
+    """
+    A histogram of each policy's returns, one above another, with its mean and CVaR. Each is scaled to its own peak.
+
+    :param records: From ``model.records(n)`` or ``profile``
+    :param ax: Where to draw
+    """
+    records = as_records(records)
+    ax = axes(ax, (6.4, min(1.3 + 0.6 * len(records), 12)))
+    edges = _bins(np.concatenate([record.returns for record in records]))
+    for row, record in enumerate(records):
+        counts = np.histogram(record.returns, edges)[0]
+        # A rare return is what matters most, so it is never too low to see.
+        heights = np.maximum(0.7 * counts / counts.max(), 0.025 * (counts > 0))
+        ax.stairs(heights - row, edges, baseline=-row, fill=True, color=colour(row), alpha=0.85)
+    rows = -np.arange(len(records))
+    ax.scatter([r.mean_return for r in records], rows - 0.11, 30, INK, marker="^", linewidths=0, label="mean")
+    ax.scatter([r.cvar for r in records], rows - 0.11, 26, marker="^", fc="none", ec=INK, lw=0.8, label="CVaR 10%")
+    ax.set_yticks(rows, records.labels(), va="bottom")
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.set(xlabel="return of an episode", ylim=(0.65 - len(records), 0.8))
+    ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0)
+    return ax
+
+
+def _bins(returns: np.ndarray) -> np.ndarray:
+    """Bin edges. Whole returns get bins of whole width, or some bins would hold more values than others."""
+    low, span = returns.min(), np.ptp(returns)
+    if span >= 10 and (returns == returns.round()).all():
+        width = np.ceil(span / (1.5 * N_BINS))
+        return low - 0.5 + width * np.arange(span // width + 2)
+    width = (span or max(abs(low), 1)) / N_BINS
+    return low + width * (np.arange(N_BINS + 2) - 0.5 - (0 if span else N_BINS // 2))

@@ -1,0 +1,62 @@
+"""The look that the plots share. No global Matplotlib setting is changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from sb3_cameo.archive.records import Record, Records
+
+# Okabe and Ito's colours, which stay apart under colour blindness, and a purple in place of their yellow.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7B5EA7", "#222222")
+INK, MUTED, FAINT = "#30343B", "#8A93A3", "#E6E8EC"
+
+
+def colour(index: int) -> str:
+    """The colour of the policy at this position, the same in every plot."""
+    return PALETTE[index % len(PALETTE)]
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0), grid: bool = True) -> Axes:
+    """The given axes, or those of a new figure of this size, with a light frame."""
+    if ax is None:
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(MUTED)
+    ax.tick_params(color=MUTED, labelcolor=INK)
+    ax.set_axisbelow(True)
+    if grid:
+        ax.grid(color=FAINT, linewidth=0.8)
+    return ax
+
+
+def colour_bar(ax: Axes, mappable: Any, label: str, **options: Any) -> None:
+    """A slim colour bar, as tall as the axes."""
+    bar = ax.figure.colorbar(mappable, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label=label, **options)
+    bar.outline.set_visible(False)  # type: ignore[operator]
+
+
+def as_records(records: Sequence[Record]) -> Records:
+    """Refuse anything but one or more records."""
+    if not isinstance(records, Sequence) or not records or not all(isinstance(item, Record) for item in records):
+        raise ValueError("This plot takes one or more records: pass model.records() or profile(policies, env).")
+    return Records(records)
+
+
+def label_points(ax: Axes, points: np.ndarray, labels: Sequence[str]) -> None:
+    """Write each label beside its point, in the first corner that is free. Earlier labels go first."""
+    ax.autoscale_view()
+    taken: list[tuple[float, float, float]] = []
+    per_point = 72 / ax.figure.dpi
+    for point, label in zip(points, labels, strict=True):
+        x, y = ax.transData.transform(point) * per_point
+        half = 3 * len(label)
+        for right, up in ((1, 1), (-1, 1), (1, -1), (-1, -1)):
+            dx, dy = right * (half + 5), up * 9
+            inside = ax.bbox.x0 * per_point < x + dx - half and x + dx + half < ax.bbox.x1 * per_point
+            if inside and all(abs(x + dx - u) > half + w or abs(y + dy - v) > 10 for u, v, w in taken):
+                taken.append((x + dx, y + dy, half))
+                ax.annotate(label, point, (dx, dy), textcoords="offset points", ha="center", va="center", size=9)
+                break

@@ -1,0 +1,168 @@
+"""Episodes and risk profiles of any policies, on any env."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any, cast
+
+import numpy as np
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies
+from sb3_cameo.archive.behaviour import Behaviours, Descriptor
+from sb3_cameo.archive.evidence import outcomes_of
+from sb3_cameo.archive.records import Record, Records
+from sb3_cameo.cameo import CAMEO
+from sb3_cameo.checks import check_integer
+from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.basis import Basis, input_statistics
+from sb3_cameo.rollouts import Episode, Job
+from sb3_cameo.rollouts.engine import Cost, Rollouts
+from sb3_cameo.rollouts.envs import time_limit
+from sb3_cameo.rollouts.features import Features
+from sb3_cameo.rollouts.horizon import Horizon
+
+# Episodes are summarised and let go once they hold this many numbers.
+BATCH_SIZE = 2**20
+# About this many observations set the scale of the default behaviour descriptor.
+N_SCALING = 1024
+
+
+def as_vec_env(env: GymEnv | str) -> VecEnv:
+    """Wrap an env as CAMEO would."""
+    return CAMEO._wrap_env(maybe_make_env(env, 0), monitor_wrapper=False)
+
+
+class Profiler:
+    """Runs chosen policies for more episodes, and keeps their records. The arguments are those of ``profile``."""
+
+    def __init__(
+        self,
+        policies: Policies,
+        env: GymEnv | str,
+        *,
+        cost: Cost | None = None,
+        behaviour: Descriptor | None = None,
+        max_episode_steps: int | None = None,
+        seed: int | None = None,
+    ):
+        self.policies, self.names = name_policies(policies)
+        if not (cost is None or isinstance(cost, str) or callable(cost)):
+            raise ValueError(f"cost must be a key of info or a function of info; got {cost!r}")
+        if not (behaviour is None or callable(behaviour)):
+            raise ValueError(f"behaviour must be a function of an episode; got {behaviour!r}")
+        cap = None if max_episode_steps is None else check_integer("max_episode_steps", max_episode_steps)
+        self.env = as_vec_env(env)
+        if seed is not None:
+            self.env.seed(check_integer("seed", seed, 0))
+        #: Env steps taken, those of envs that waited for others included.
+        self.n_steps = 0
+        self._actor = cast(Actor, Lineup(self.policies, self.env))
+        self._horizon = Horizon(cap, limited=time_limit(self.env) is not None)
+        self._cost, self._descriptor, self._serials = cost, behaviour, count(1)
+        self._rollouts: Rollouts | None = None
+        self._behaviours: Behaviours | None = None
+        self._outcomes: list[list[np.ndarray]] = [[] for _ in self.policies]
+        self._totals: list[Any] = [0.0] * len(self.policies)
+
+    def play(self, indices: Sequence[int], n_episodes: int) -> Iterator[list[Episode]]:
+        """Run ``n_episodes`` of each of these policies, and yield them in batches. A ticket is a policy's index."""
+        normalizer = unwrap_vec_normalize(self.env)
+        was_training = normalizer is not None and normalizer.training
+        try:
+            if normalizer is not None:
+                normalizer.training = False
+            self._rollouts = rollouts = self._rollouts or Rollouts(
+                self.env, self.env.reset(), self._actor, self._horizon, self._cost
+            )
+            # Serial numbers wrap round before float32 would merge them.
+            jobs = [Job(i, np.array([i, next(self._serials) % 2**24])) for _ in range(n_episodes) for i in indices]
+            rollouts.submit(jobs)
+            batch: list[Episode] = []
+            n_left, size = len(jobs), 0
+            while n_left:
+                if rollouts.hungry:
+                    rollouts.submit([])
+                rollouts.digest(rollouts.step())
+                self.n_steps += self.env.num_envs
+                for episode in rollouts.collect():
+                    batch.append(episode)
+                    n_left, size = n_left - 1, size + episode.observations.size + 256
+                if size > BATCH_SIZE or not n_left:
+                    yield batch
+                    batch, size = [], 0
+        finally:
+            if normalizer is not None:
+                normalizer.training = was_training
+
+    def run(self, indices: Sequence[int], n_episodes: int) -> None:
+        """Add ``n_episodes`` to the record of each of these policies."""
+        for episodes in self.play(indices, n_episodes):
+            self._behaviours = self._behaviours or self._make_behaviours(episodes)
+            descriptors = self._behaviours.describe(episodes).astype(np.float64)
+            for episode, outcome, descriptor in zip(episodes, outcomes_of(episodes), descriptors, strict=True):
+                self._outcomes[episode.ticket].append(outcome)
+                self._totals[episode.ticket] += descriptor
+
+    def records(self, indices: Sequence[int]) -> Records:
+        """The records of these policies. Every policy must have been run."""
+        assert self._behaviours is not None
+        means = np.array([total / len(rows) for total, rows in zip(self._totals, self._outcomes, strict=True)])
+        if self._descriptor is None:
+            means /= self._behaviours.scale(means)
+        return Records(Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i]) for i in indices)
+
+    def _make_behaviours(self, episodes: list[Episode]) -> Behaviours:
+        basis = Basis.unit(self._actor)
+        if not self._actor.tabular:
+            seen = np.concatenate([episode.observations for episode in episodes])
+            basis = Basis(self._actor, *input_statistics(seen[:: 1 + len(seen) // N_SCALING]), basis.origin)
+        return Behaviours(Features(basis), self._descriptor)
+
+
+def profile(
+    policies: Policies,
+    env: GymEnv | str,
+    n_episodes: int = 100,
+    *,
+    cost: Cost | None = None,
+    behaviour: Descriptor | None = None,
+    max_episode_steps: int | None = None,
+    seed: int | None = None,
+) -> Records:
+    """
+    Measure the risk profile of any SB3 models or policies, acting deterministically.
+
+    A model's own ``VecNormalize`` is applied for it, unless ``env`` normalises observations itself. No statistics are
+    updated, and returns are always raw.
+
+    :param policies: Anything with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a list of these, or
+        a dict of them by name
+    :param env: An env, its id, or a VecEnv, whose envs then run different policies at once
+    :param n_episodes: Episodes for each policy
+    :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
+    :param behaviour: A function from an ``Episode`` to the numbers that describe it
+    :param max_episode_steps: A cap on episode length. By default only an env that sets none is capped.
+    :param seed: Seed of the env
+    :return: One record for each policy, in the order given
+    """
+    n_episodes = check_integer("n_episodes", n_episodes)
+    profiler = Profiler(policies, env, cost=cost, behaviour=behaviour, max_episode_steps=max_episode_steps, seed=seed)
+    everyone = range(len(profiler.policies))
+    profiler.run(everyone, n_episodes)
+    return profiler.records(everyone)
+
+
+def record_episodes(policies: Policies, env: GymEnv | str, n_episodes: int = 1, **options: Any) -> list[list[Episode]]:
+    """
+    Run policies and keep every step. The arguments are those of ``profile``.
+
+    :return: For each policy, its episodes. Their observations are the env's own, flattened.
+    """
+    profiler = Profiler(policies, env, **options)
+    episodes: list[list[Episode]] = [[] for _ in profiler.policies]
+    for batch in profiler.play(range(len(episodes)), check_integer("n_episodes", n_episodes)):
+        for episode in batch:
+            episodes[episode.ticket].append(episode)
+    return episodes
