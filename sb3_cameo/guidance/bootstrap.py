@@ -1,6 +1,5 @@
 """The paper's trajectory bootstrap: a candidate's return, estimated from the incumbent's steps."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +25,7 @@ class Bootstrap:
 
     Policies are deterministic, so the weight comes from a softened reading of their outputs.
 
-    :param decides: If true, as in the paper, the estimate alone accepts or rejects, and only the incumbent is run.
+    :param decides: If true, as in the paper, the estimate alone accepts or rejects, and only the winner is run.
         That biases the chain. Otherwise it is the first stage of delayed acceptance, which does not.
     :param gamma: Discount of the critic
     """
@@ -35,6 +34,8 @@ class Bootstrap:
     gamma: float = 0.99
 
     def __post_init__(self) -> None:
+        if not isinstance(self.decides, bool):
+            raise ValueError(f"decides must be True or False; got {self.decides!r}")
         check_number("gamma", self.gamma, 0, 1)
 
 
@@ -42,23 +43,20 @@ class BootstrapCritic:
     """
     The state values behind a ``Bootstrap``, by least-squares TD learning on random features.
 
-    :param state: The ``state`` of an earlier critic, or a generator from which to start a new one
+    :param rng: Draws the features
     """
 
-    def __init__(
-        self, settings: Bootstrap, actor: Actor, features: Features, state: dict[str, np.ndarray] | np.random.Generator
-    ):
+    def __init__(self, settings: Bootstrap, actor: Actor, features: Features, rng: np.random.Generator):
         self.settings, self.actor, self.features = settings, actor, features
-        if isinstance(state, np.random.Generator):
-            width = features.observation_width
-            size = width + N_WAVES + 1
-            state = {
-                "frequencies": state.normal(0, 1 / np.sqrt(width), (width, N_WAVES)),
-                "phases": state.uniform(0, 2 * np.pi, N_WAVES),
-                "sums": np.zeros((size, size + 1)),
-                "coefficients": np.zeros(size),
-            }
-        self.state = state
+        width = features.observation_width
+        size = width + N_WAVES + 1
+        #: All that there is to save.
+        self.state = {
+            "frequencies": rng.normal(0, 1 / np.sqrt(width), (width, N_WAVES)),
+            "phases": rng.uniform(0, 2 * np.pi, N_WAVES),
+            "sums": np.zeros((size, size + 1)),
+            "coefficients": np.zeros(size),
+        }
 
     def update(self, transitions: Transitions) -> None:
         """Learn from a batch of steps."""
@@ -67,17 +65,19 @@ class BootstrapCritic:
         coefficients = np.linalg.solve(sums[:, :-1] + np.eye(len(sums)), sums[:, -1])
         self.state = self.state | {"sums": sums, "coefficients": coefficients}
 
-    def estimator(self, weights: np.ndarray, path: Transitions) -> Callable[..., float]:
-        """A function from a candidate's weights, and optionally an extra reward for each step, to its mean gain."""
-        errors = path.rewards + self._temporal_differences(path)[1] @ self.state["coefficients"]
-        own = self.actor.outputs(weights[None], path.observations[None])[0].astype(np.float64)
+    def gain(
+        self, weights: np.ndarray, path: Transitions, candidate: np.ndarray, extra: np.ndarray | float = 0.0
+    ) -> float:
+        """
+        The candidate's estimated gain in return for each step.
 
-        def estimate(candidate: np.ndarray, extra: np.ndarray | float = 0.0) -> float:
-            other = self.actor.outputs(candidate[None], path.observations[None])[0].astype(np.float64)
-            log_weights = np.minimum(self._log_importance(own, other, path.actions), np.log(MAX_WEIGHT))
-            return float(np.mean(np.expm1(log_weights) * (errors + extra)))
-
-        return estimate
+        :param weights: The policy that took the steps of ``path``
+        :param extra: A further reward for each step
+        """
+        errors = path.rewards + extra + self._temporal_differences(path)[1] @ self.state["coefficients"]
+        outputs = self.actor.outputs(np.stack([weights, candidate]), path.observations[None]).astype(np.float64)
+        log_weights = np.minimum(self._log_importance(outputs[0], outputs[1], path.actions), np.log(MAX_WEIGHT))
+        return float(np.mean(np.expm1(log_weights) * errors))
 
     def _log_importance(self, own: np.ndarray, other: np.ndarray, actions: np.ndarray) -> np.ndarray:
         if isinstance(self.features.action_space, spaces.Box):

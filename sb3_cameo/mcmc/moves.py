@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from sb3_cameo.checks import check_number
 from sb3_cameo.mcmc.priors import GaussianPrior
 
 
@@ -41,8 +42,10 @@ class Move(ABC):
         return True
 
     def __post_init__(self) -> None:
-        if not len(self.steps) or not all(0 < step < np.inf for step in self.steps):
-            raise ValueError(f"{type(self).__name__} needs at least one step size, all positive; got {self.steps}")
+        if not isinstance(self.steps, list | tuple) or not self.steps:
+            raise ValueError(f"{type(self).__name__} needs a list of step sizes, such as [0.1]; got {self.steps!r}")
+        for step in self.steps:
+            check_number(f"Each step size of {type(self).__name__}", step, 0, above=True)
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class CrankNicolson(Move):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if max(self.steps) > 1 or not 0 < self.share <= 1:
-            raise ValueError(f"CrankNicolson needs steps and share in (0, 1]; got {self.steps} and {self.share}")
+        check_number("Each step size of CrankNicolson", max(self.steps), 0, 1, above=True)
+        check_number("share", self.share, 0, 1, above=True)
 
     def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Any) -> Proposal:
         if self.share < 1:

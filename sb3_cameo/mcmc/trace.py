@@ -7,7 +7,7 @@ Draw = TypeVar("Draw")
 
 class Trace(Generic[Draw]):
     """
-    Keeps every ``stride``-th draw of each chain, doubling the stride when a chain has ``capacity`` of them.
+    Keeps evenly spaced draws of each chain, doubling that chain's spacing whenever it has ``capacity`` of them.
 
     :param n_chains: Number of chains
     :param capacity: Most draws kept for one chain
@@ -16,18 +16,17 @@ class Trace(Generic[Draw]):
     def __init__(self, n_chains: int, capacity: int):
         self.capacity = capacity
         self.iterations = [0] * n_chains
-        self.stride = 1
         self.kept: list[list[tuple[int, Draw]]] = [[] for _ in range(n_chains)]
 
     def record(self, chain: int, draw: Draw) -> None:
         """Count one iteration of a chain, whether or not it moved."""
         iteration = self.iterations[chain]
         self.iterations[chain] += 1
-        if iteration % self.stride == 0:
+        stride = 1 << (iteration // self.capacity).bit_length()
+        if iteration % stride == 0:
             self.kept[chain].append((iteration, draw))
-        if len(self.kept[chain]) > self.capacity:
-            self.stride *= 2
-            self.kept = [[item for item in items if item[0] % self.stride == 0] for items in self.kept]
+            if len(self.kept[chain]) > self.capacity:
+                self.kept[chain] = [item for item in self.kept[chain] if item[0] % stride == 0]
 
     def aligned(self, burn_in: int = 0) -> list[list[tuple[int, Draw]]]:
         """
@@ -36,5 +35,7 @@ class Trace(Generic[Draw]):
         Chains are cut to one length because those that got further did so by having shorter episodes.
         """
         chains = [[item for item in items if item[0] >= burn_in] for items in self.kept]
+        if (shortest := min(map(len, chains))) > 0:
+            chains = [items[:: round(len(items) / shortest)] for items in chains]
         length = min(map(len, chains))
         return [items[:length] for items in chains]

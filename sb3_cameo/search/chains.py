@@ -1,7 +1,6 @@
 """Metropolis chains over a policy's weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +20,16 @@ from sb3_cameo.search.trials import Purpose, Trial
 
 # Iterations of each chain during which the mixture and the bootstrap's critic adapt.
 BURN_IN = 100
+# Most iterations by which a chain may lead the slowest.
+MAX_LEAD = 8
+# The least log utility ratio that a screen may claim. It keeps every move possible, however wrong the critic is.
+SCREEN_FLOOR = -2.0
 # The trace holds about this many numbers at most.
 TRACE_SIZE = 2**23
 
 
 class Draw(NamedTuple):
-    """A chain's state after an iteration, its acceptances so far, and the novelty of the candidate it judged."""
+    """A chain's state after an iteration, its acceptances so far, and the novelty of the policy that it last ran."""
 
     evidence: Evidence
     accepted: int
@@ -70,18 +73,19 @@ class Chains:
         """Whether the proposals may still learn."""
         return min(self.trace.iterations) < BURN_IN
 
+    @property
+    def _bootstrap_decides(self) -> bool:
+        return self.bootstrap is not None and self.bootstrap.settings.decides
+
     def draws(self) -> list[list[tuple[int, Draw]]]:
         """Each chain's (iteration, draw) pairs, without the burn-in: its first quarter, and at least ``BURN_IN``."""
         return self.trace.aligned(max(BURN_IN, min(self.trace.iterations) // 4))
 
     def sample(self, n: int | None) -> list[Evidence]:
-        """Up to ``n`` draws, as far apart in each chain as they can be."""
-        draws = [draw.evidence for row in zip(*self.draws(), strict=True) for _, draw in row]
-        if n is None or n >= len(draws):
-            return draws
-        n_chains = len(self.states)
-        rows = np.linspace(len(draws) // n_chains - 1, 0, -(-n // n_chains)).round().astype(int)
-        return [draws[row * n_chains + chain] for row in rows for chain in range(n_chains)][:n]
+        """Up to ``n`` draws: the last of each chain, then ever finer fill-ins, so that any prefix is far apart."""
+        rows = list(zip(*self.draws(), strict=True))[::-1]
+        order = sorted(range(len(rows)), key=lambda row: f"{row:032b}"[::-1])
+        return [draw.evidence for row in order for _, draw in rows[row]][:n]
 
     def propose(self, n_episodes: int) -> list[Trial]:
         """Trials of about ``n_episodes`` in all, or fewer if the chains are busy."""
@@ -91,7 +95,7 @@ class Chains:
         for _ in range(8):
             iterations = np.array(self.trace.iterations)
             # Chains wait for one another at the end of burn-in, and never drift far apart.
-            limit = BURN_IN if self.adapting else iterations.min() + 8
+            limit = BURN_IN if self.adapting else iterations.min() + MAX_LEAD
             idle = np.flatnonzero((self.busy == 0) & (iterations < limit))
             idle = idle[np.argsort(iterations[idle], kind="stable")][: -(-n_episodes // size) - len(trials)]
             if not len(idle):
@@ -121,6 +125,9 @@ class Chains:
             movers = chains[roles == role].tolist()
             parents = [self._state(chain) for chain in movers]
             positions = self.basis.to_positions(np.array([parent.weights for parent in parents]))
+            if (unused := self.basis.factors == 0).any():
+                # Coordinates that stand for no weight would read as zero, and the prior ratio would count their move.
+                positions[:, unused] = self.settings.prior.initial(self.rng, (len(movers), int(unused.sum())))
             context = Context(self.basis, [parent.path for parent in parents], population, self.critic)
             candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
             weights, thresholds = self.basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
@@ -135,13 +142,14 @@ class Chains:
         """Judge a candidate by the bootstrap, and return whether it is to be run."""
         chain, state = trial.chain, self._state(trial.chain)
         if critic.settings.decides:
-            errors = self.curiosity.error(state.path) if self.curiosity else np.zeros(1)
-            extra = (getattr(self.curiosity, "reward_weight", None) or 0) * errors
-            gain = critic.estimator(state.weights, state.path)(trial.weights, extra) / self.temperatures[chain]
-            moved = replace(state, ticket=trial.ticket, weights=trial.weights)
-            self._finish(trial, moved if gain > trial.threshold else None, float(errors.mean()))
-            self.stale[chain] = True
-            return False
+            weight = getattr(self.curiosity, "reward_weight", None)
+            extra = weight * self.curiosity.error(state.path) if self.curiosity and weight else 0.0
+            gain = critic.gain(state.weights, state.path, trial.weights, extra) / self.temperatures[chain]
+            # The winner is run, so that the draw is recorded with its own episodes.
+            if gain <= trial.threshold:
+                trial.ticket, trial.weights = state.ticket, state.weights
+            trial.threshold = -np.inf
+            return True
         trial.screened = self._screen_ratio(critic, state, trial.weights, trial.log_ratio, chain)
         if -self.rng.standard_exponential() < trial.screened:
             return True
@@ -151,9 +159,8 @@ class Chains:
     def _screen_ratio(
         self, critic: BootstrapCritic, state: Evidence, weights: np.ndarray, log_ratio: float, chain: int
     ) -> float:
-        gain = critic.estimator(state.weights, state.path)(weights) * state.outcomes[:, LENGTH].mean()
-        # The floor keeps every move possible, however wrong the critic is.
-        return max(gain / self.temperatures[chain], -2) + log_ratio
+        gain = critic.gain(state.weights, state.path, weights) * state.outcomes[:, LENGTH].mean()
+        return max(gain / self.temperatures[chain], SCREEN_FLOOR) + log_ratio
 
     def judge(self, trials: Sequence[Trial]) -> list[Trial]:
         """Accept or reject after these trials, and return any that go on with more episodes."""
@@ -162,18 +169,19 @@ class Chains:
             steps = Transitions.join(paths)
             if self.curiosity:
                 self.curiosity.update(steps)
-            if self.bootstrap and (self.adapting or self.bootstrap.settings.decides):
+            if self.bootstrap and (self.adapting or self._bootstrap_decides):
                 self.bootstrap.update(steps)
         novelties = self._novelties([trial.evidence for trial in trials])
         continued = []
         for trial in trials:
             assert trial.evidence is not None
-            if trial.purpose is Purpose.CANDIDATE:
-                if self._judge_candidate(trial, trial.evidence, novelties):
-                    continued.append(trial)
-                    continue
-            else:
+            if trial.purpose is not Purpose.CANDIDATE:
                 self._measured(trial, trial.evidence)
+            elif self._bootstrap_decides:
+                self._finish(trial, trial.evidence, novelties.get(trial.ticket, np.nan))
+            elif self._judge_candidate(trial, trial.evidence, novelties):
+                continued.append(trial)
+                continue
             self.busy[trial.chain] -= 1
         return continued
 
@@ -219,12 +227,12 @@ class Chains:
 
     def _finish(self, trial: Trial, accepted: Evidence | None, novelty: float) -> None:
         chain = trial.chain
-        if accepted is not None:
-            self.states[chain] = accepted
-            self.accepted[chain] += 1
-        self.stale[chain] |= self.settings.utility.reestimate
+        moved = accepted is not None and accepted.ticket != self._state(chain).ticket
+        self.states[chain] = accepted or self.states[chain]
+        self.accepted[chain] += moved
+        self.stale[chain] |= self.settings.utility.reestimate and not self._bootstrap_decides
         self.trace.record(chain, Draw(self._state(chain), int(self.accepted[chain]), novelty))
-        self.acceptance_rate = _smooth(self.acceptance_rate, accepted is not None)
+        self.acceptance_rate = _smooth(self.acceptance_rate, moved)
         self.novelty = _smooth(self.novelty, novelty)
 
     def _state(self, chain: int) -> Evidence:
