@@ -392,7 +392,8 @@ class CAMEO(BaseAlgorithm):
         if select == "chain":
             chosen = self._sampler.chains.sample(n)
         elif now is not None and len(now.members):
-            chosen = [now.entries[index].evidence for index in order_members(now, select, n or len(now.members))]
+            order = order_members(now, select, n or len(now.members), own_units=self.behaviour is not None)
+            chosen = [now.entries[index].evidence for index in order]
         elif target is not None:
             best = "none is verified yet" if now is None or now.leader is None else f"the best has {now.best_mean:.6g}"
             raise ValueError(
@@ -476,7 +477,7 @@ class CAMEO(BaseAlgorithm):
         model._frozen_statistics = saved.get("normalization", {})
         model._sampler = sampler = state.restore(model._sampler.settings, model._sampler.actor, saved)
         if "seed" in changed:
-            entropy = None if model.seed is None else [model.seed, sampler.rng.integers(2**63)]
+            entropy = None if model.seed is None else [model.seed, int(sampler.rng.integers(2**63))]
             sampler.rng.bit_generator.state = np.random.default_rng(entropy).bit_generator.state
         if (outdated := changed & {"cost", "max_episode_steps"}) and sampler.archive is not None:
             sampler.archive.retest()

@@ -56,6 +56,9 @@ def read(path: str | Path | io.BufferedIOBase) -> tuple[io.BytesIO, dict[str, An
         archive = io.BytesIO(path.read())
     try:
         with zipfile.ZipFile(archive) as zipped:
+            # A file that was cut short can pass for one of the archives inside it.
+            if "data" not in zipped.namelist():
+                raise zipfile.BadZipFile("it has no data entry")
             if ENTRY not in zipped.namelist():
                 raise ValueError(f"{path} is not a saved CAMEO model. Load it with the class that saved it.")
             arrays = dict(np.load(io.BytesIO(zipped.read(ENTRY))))

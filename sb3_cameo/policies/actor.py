@@ -167,7 +167,13 @@ class Actor:
             if isinstance(space, spaces.Dict)
             else np.stack(samples)
         )
-        actions = probe.decode(probe.outputs(probe.read()[None], probe.encode(batch)[None])[0])
+        inputs = probe.encode(batch)
+        if not self.tabular and inputs.shape[1:] != (self.n_inputs,):
+            raise ValueError(
+                f"{name}'s dense layers take {self.n_inputs} inputs, but its features extractor gives "
+                f"{inputs.shape[1:]}. Check features_dim. Recurrent policies are not supported."
+            )
+        actions = probe.decode(probe.outputs(probe.read()[None], inputs[None])[0])
         expected, _ = probe.policy.predict(batch, deterministic=True)
         if np.abs(actions - expected).max() > 1e-2 * max(np.abs(expected).max(), 1e-6):
             raise ValueError(

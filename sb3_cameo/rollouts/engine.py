@@ -147,7 +147,7 @@ class Rollouts:
 
     def _cap_without_cutting(self) -> None:
         """Close episodes at the cap, let the others finish, then reset every env."""
-        for index in np.flatnonzero((self._now - self._starts >= self.horizon.cap) & (self._tickets != IDLE)):
+        for index in np.flatnonzero((self._now - self._starts >= self.horizon.cap) & (self._tickets != IDLE)).tolist():
             self._record(index, self._inputs[index], Ending.CAPPED, math.nan)
             self._draining = True
         self._draining |= not self._free and bool((self._tickets == IDLE).all())

@@ -1,0 +1,41 @@
+import gc
+import tracemalloc
+
+import pytest
+
+from sb3_cameo import CAMEO
+from sb3_cameo.rollouts import envs
+from sb3_cameo.search import sampler
+from tests.envs import Cue, learn_until, set_size
+
+
+def test_too_many_weights_are_refused_with_what_to_lower():
+    with pytest.raises(ValueError, match=r"exceed the limit .* Lower n_chains, or net_arch"):
+        CAMEO("MlpPolicy", Cue(), n_chains=1000, policy_kwargs={"net_arch": [256, 256]})
+
+
+def test_the_set_stops_growing_at_its_limit(monkeypatch):
+    monkeypatch.setattr(sampler, "MAX_POLICIES", 8)
+    # Any of the 16 ways to act will do.
+    model = learn_until(CAMEO("MlpPolicy", Cue(scale=0), target_return=-1, seed=0), lambda model: set_size(model) >= 8)
+    assert set_size(model.learn(5000)) == 8
+
+
+def test_our_monitor_forgets_old_episodes(monkeypatch):
+    monkeypatch.setattr(envs, "MONITOR_HISTORY", 50)
+    model = CAMEO("MlpPolicy", Cue(length=1), seed=0).learn(1000)
+    assert 50 <= len(model.env.env_method("get_episode_rewards")[0]) <= 100
+    assert model.env.env_method("get_total_steps") == [1000]
+
+
+def test_learning_holds_little_memory():
+    model = CAMEO("MlpPolicy", Cue(length=100), seed=0).learn(5000)
+    tracemalloc.start()
+    try:
+        model.learn(10_000, reset_num_timesteps=False)
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # A coarse guard, at 100 bytes a step. benchmarks/memory.py measures long runs.
+    assert held < 1_000_000
