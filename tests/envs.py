@@ -39,12 +39,14 @@ class Cue(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.seeds += [] if seed is None else [seed]
-        self.time, self.cue = 0, self.draw()
+        self.time = 0
+        self.cue = self.draw()
         return self.observe(), {}
 
     def step(self, action):
         reward = self.pay(action)
-        self.n_steps, self.time, self.cue = self.n_steps + 1, self.time + 1, self.draw()
+        self.n_steps, self.time = self.n_steps + 1, self.time + 1
+        self.cue = self.draw()
         return self.observe(), reward, self.time == self.length, False, {}
 
 

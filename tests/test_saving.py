@@ -76,7 +76,8 @@ def test_set_env_may_change_the_number_of_envs(model, saved):
 def test_a_resumed_run_is_repeatable_but_replays_nothing(model, saved):
     envs = [Cue() for _ in range(3)]
     runs = [
-        load(saved, env, **kwargs).learn(500) for env, kwargs in zip(envs, [{}, {"seed": 0}, {"seed": 1}], strict=True)
+        load(saved, env, **kwargs).learn(500)
+        for env, kwargs in zip(envs, [{}, {"seed": model.seed}, {"seed": model.seed + 1}], strict=True)
     ]
     np.testing.assert_equal(arrays(to_bytes(runs[0])), arrays(to_bytes(runs[1])))
     assert len({*model.env.get_attr("seeds")[0], *envs[0].seeds, *envs[2].seeds}) == 3
