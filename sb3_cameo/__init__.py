@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 import sb3_cameo.envs  # noqa: F401 (registers the grids)
+from sb3_cameo import presets
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.cameo import CAMEO
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
@@ -43,4 +44,5 @@ __all__ = [
     "Records",
     "Transitions",
     "UniformPrior",
+    "presets",
 ]

@@ -39,6 +39,8 @@ class Archive:
         self.fallen = np.zeros(3)
         self.behaviour_variance = np.zeros(1)
         self.audits = 0
+        #: Set when an entry proves that the env is not the one it was verified on. The owner clears it.
+        self.env_changed = False
 
     def offer(self, nominees: Sequence[tuple[Evidence, float]], max_waiting: int = MAX_WAITING) -> list[int]:
         """
@@ -54,26 +56,31 @@ class Archive:
                 self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, score)
             return []
         to_beat = now.best_mean + now.rounding
-        nominees = [item for item in nominees if item[1] >= now.level or item[1] > to_beat]
+        nominees = [item for item in nominees if item[1] >= now.low_level or item[1] > to_beat]
         if not nominees:
             return []
-        behaviours = np.array([evidence.behaviour for evidence, _ in nominees])
+        positions = np.array([evidence.behaviour for evidence, _ in nominees]) / now.scale
+        separation = now.separation(positions)
         counts = np.array([len(evidence.outcomes) for evidence, _ in nominees])
         # Only an entry that may be near-optimal itself keeps a similar policy out.
-        is_new = (now.separation(behaviours, counts)[:, now.margin >= 0] > 1).all(1)
-        alike = squared_distances(behaviours / now.scale, behaviours / now.scale) <= RADIUS**2
+        is_new = (separation[:, now.mean + 2 * now.error >= now.low_level] > 1).all(1)
+        alike = squared_distances(positions, positions) <= RADIUS**2
+        # Under noise, a high score by a policy that acts exactly like an entry is luck.
+        is_copy = (separation.min(1) < 1e-3) & (now.pooled > 0)
         n_waiting = len(now.entries) - len(now.members)
         room = min(max_waiting - n_waiting, self.capacity - len(now.entries)) if math.isfinite(now.level) else 0
+        luck = np.sqrt(now.pooled / counts) * (len(now.members) > 1)
         contenders = int(((now.mean > to_beat) & ~now.member).sum())
         taken = []
         for index, (evidence, score) in enumerate(nominees):
-            if score >= now.level and is_new[index] and len(taken) < room:
+            if score >= now.low_level and is_new[index] and len(taken) < room:
                 taken.append(evidence.ticket)
-                is_new &= ~alike[index]
-            elif score > to_beat and contenders < MAX_CONTENDERS:
+            elif score - luck[index] > to_beat and contenders < MAX_CONTENDERS and not is_copy[index]:
                 contenders += 1
             else:
                 continue
+            is_new &= ~alike[index]
+            is_copy |= alike[index]
             self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, score)
         return taken
 
@@ -92,16 +99,20 @@ class Archive:
             self._compare_with_inheritance(entry)
         return self.entries[ticket].evidence
 
-    def settle(self, drop: bool = True) -> None:
-        """Judge every entry on the evidence so far, and drop those with no prospects."""
+    def settle(self, worth: float | None = None) -> None:
+        """
+        Judge every entry on the evidence so far.
+
+        :param worth: If given, drop the entries that look as if passing would take them more env steps than this
+        """
         if not self.entries:
             return
         now = self._stand()
-        if drop and (hopeless := self._hopeless(now)):
+        if worth is not None and (hopeless := self._hopeless(now, worth)):
             for index in hopeless:
                 entry = self.entries.pop(now.entries[index].evidence.ticket)
                 if now.count[index] > 1:
-                    near_miss = now.count[index] >= now.minimum[index] and -2 * now.error[index] < now.margin[index] < 0
+                    near_miss = now.count[index] >= 3 * now.minimum[index] and -now.error[index] < now.margin[index] < 0
                     latest = (entry.summary[2], now.count[index] - 1, near_miss)
                     self.fallen = self.fallen * (FALLEN_MEMORY, FALLEN_MEMORY, 1) + latest
             now = self._stand()
@@ -116,10 +127,11 @@ class Archive:
             due[now.leader] = False
         # What could raise the level comes first, since it may spare testing the rest.
         urgent = now.inherited | (now.mean - now.error > now.best_mean + now.slack / 2)
-        effort = np.where(now.tested, np.minimum(now.needed, MAX_EPISODES), now.minimum)
+        needed = now.needed(now.margin)
+        effort = np.where(now.tested, np.minimum(needed, MAX_EPISODES), now.minimum)
         order = np.lexsort((-now.mean, np.where(urgent, -1, effort)))
         # At most doubling keeps both the number of looks and the overshoot small.
-        sizes = np.where(now.inherited, 1, np.clip(np.ceil(now.needed), 2, np.maximum(2, now.count)))
+        sizes = np.where(now.inherited, 1, np.clip(np.ceil(needed), 2, np.maximum(2, now.count)))
         sizes = np.where(now.count > 3 * now.minimum, np.minimum(sizes, now.count // 2), sizes)
         return [(now.entries[index], int(sizes[index])) for index in order[due[order]]]
 
@@ -159,26 +171,40 @@ class Archive:
             entries, self.standard, self.admitted, self.fallen, self.behaviours, self.behaviour_variance
         )
 
-    def _hopeless(self, now: Standings) -> list[int]:
+    def _hopeless(self, now: Standings, worth: float) -> list[int]:
         if now.leader is None:
             return []
-        # Hope is given up sooner when the set shows that better candidates can be had.
-        hope = now.mean + (0.5 if len(now.members) > 1 else 1) * now.error
-        contends = (hope - 0.5 * now.error > now.best_mean + now.rounding) & (now.count < 4 * now.minimum)
+        # Hope lasts longer where episodes are cheap, or where the set does not show that better can be had.
+        patience = np.clip(20 / np.maximum(now.length, 1), 0.5 if len(now.members) > 1 else 1, 2.5)
+        hope = now.mean + patience * now.error
+        contends = (now.mean > now.best_mean + now.rounding) & (now.count < 4 * now.minimum)
         contends |= now.mean - now.error > now.best_mean + now.rounding
-        hopeless = (hope < now.level) | (now.count >= MAX_EPISODES)
+        # A steady entry below a lucky leader's level may yet take the lead.
+        needed = now.needed(hope - np.where(now.steady, now.low_level, now.level))
+        costly = (needed > now.minimum) & (needed * now.length > worth)
+        hopeless = np.where(now.tested, costly | (now.count >= MAX_EPISODES), hope < now.low_level)
         waiting = np.flatnonzero(~now.member & now.tested)
         if len(waiting) and len(now.members):
-            behaviours = now.positions[waiting] * now.scale
-            hopeless[waiting] |= (now.separation(behaviours, now.count[waiting])[:, now.members] <= 1).any(1)
-        if len(waiting) >= MAX_WAITING // 2:
-            effort = np.where(now.count[waiting] >= now.minimum[waiting], now.needed[waiting], 0)
-            hopeless[waiting[np.argmax(effort)]] |= effort.max() > 4 * np.median(now.count[now.tested])
+            hopeless[waiting] |= (now.separation(now.positions[waiting])[:, now.members] <= 1).any(1)
         hopeless &= ~now.member & ~contends & ~now.inherited
         if (excess := len(now.members) - self.capacity) > 0:
             hopeless[now.members[np.argsort(now.mean[now.members])[:excess]]] = True
         hopeless[now.leader] = False
-        return np.flatnonzero(hopeless).tolist()
+        return np.flatnonzero(hopeless | self._redundant(now)).tolist()
+
+    def _redundant(self, now: Standings) -> np.ndarray:
+        """Of a new member and an older one that is its twin, the new one, unless it is clearly the better."""
+        redundant = np.zeros(len(now.entries), bool)
+        settled = np.array([entry.evidence.ticket in self.admitted for entry in now.entries]) & now.member
+        for index in np.flatnonzero(now.member & ~settled):
+            twins = settled & (now.separation(now.positions[[index]])[0] <= 1 / 4)
+            if (now.mean[index] - ENTER * now.error[index] > now.mean[twins] + now.rounding).all():
+                redundant |= twins
+                settled = settled & ~twins
+                settled[index] = True
+            else:
+                redundant[index] = True
+        return redundant
 
     def _compare_with_inheritance(self, entry: Entry) -> None:
         returns = entry.evidence.net_returns(self.utility.cost_weight)
@@ -186,9 +212,8 @@ class Archive:
         variance = max(old.var(), new.var(), self.standings.pooled / len(old) if self.standings else 0)
         gap = max(abs(new.mean() - old.mean()) - 1e-6 * np.abs(old).max(), 0)
         error = math.sqrt(variance * (1 / len(old) + 1 / len(new)))
-        if gap > 5 * error and len(new) >= 6:
+        if (gap > 5 * error and len(new) >= 6) or (gap > 3 * error and len(new) >= 16):
             self.retest(only_inherited=True)
-        elif gap <= error or (len(new) >= 16 and gap <= 3 * error):
+            self.env_changed = True
+        elif gap <= error or len(new) >= 16:
             self.entries[entry.evidence.ticket] = replace(entry, inherited=0)
-        elif len(new) >= 16:
-            self.retest(only_inherited=True)

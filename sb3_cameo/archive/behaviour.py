@@ -11,7 +11,7 @@ from sb3_cameo.rollouts.features import Features
 Descriptor = Callable[[Episode], Any]
 
 # Behaviours further apart than this, in units of the observations' spread, are different.
-RADIUS = 0.2
+RADIUS = 0.15
 # Actions separate policies that see the same things, but count for less than what is seen.
 ACTION_WEIGHT = 0.3
 # One (state, action) pair that only one of two policies visits just separates them.
@@ -61,7 +61,8 @@ class Behaviours:
         """What to divide each coordinate by, given the behaviours in the set."""
         if self.descriptor is not None:
             spread = behaviours.std(0, dtype=np.float64)
-            return np.maximum(spread, 1e-4 * np.abs(behaviours).max(0) + 1e-30).astype(np.float32)
+            spread = np.maximum(spread, 1e-4 * np.abs(behaviours).max(0))
+            return np.where(spread > 0, spread, 1).astype(np.float32)
         scale = np.ones(behaviours.shape[1], np.float32)
         if self.features.n_states is None:
             # Good policies often range far wider than those of the warm-up.

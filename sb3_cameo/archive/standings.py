@@ -13,16 +13,17 @@ from sb3_cameo.utility import CVaR, MeanReturn
 # Standard errors by which a policy must clear the level to enter the set, and to stay in it.
 ENTER, STAY = 2.2, 1.2
 # More are asked for as near misses outnumber members, since each near miss was a chance of a false pass.
-MULTIPLICITY = 0.5
+MULTIPLICITY = 0.3
 # An entry's variance is pulled up towards the median one, as if by this many episodes.
 TYPICAL_WEIGHT = 30
 # Every member has had this many steps of fresh episodes, within these bounds on their number.
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
 FLAWLESS = 6
-BLUR = 0.5
+# Standard errors by which the leader's mean may be luck.
+LEADER_LUCK = 1.5
 # The gap to random policies counts for at most this many times the best policy's gross reward.
-GAP_LIMIT = 4
+GAP_LIMIT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +86,9 @@ class Standard:
     tolerance: float
     baseline: float = -np.inf
 
-    def slack(self, best: float, gross: float) -> float:
+    def slack(self, best: float, gross: float, noise: float) -> float:
         """How far below the best a near-optimal policy may be."""
-        return self.tolerance * min(max(best - self.baseline, 0), GAP_LIMIT * gross)
+        return self.tolerance * min(max(best - self.baseline, noise), GAP_LIMIT * gross)
 
 
 class Standings:
@@ -116,8 +117,9 @@ class Standings:
     ):
         self.entries = entries
         columns = np.array([entry.summary for entry in entries]).T
-        self.count, self.mean, squares, worst, self.length, gross = columns[:6]
+        self.count, self.mean, squares, self.worst, self.length, gross = columns[:6]
         self._tail, self._cost, self.inherited = columns[6:8], columns[8:10], columns[10] > 0
+        self.steady = squares == 0
         self.tested = self.count > 0
         self.divisor = np.maximum(self.count, 1)
         self.pooled = max(squares.sum() / max((self.divisor - 1).sum(), 1), fallen[0] / max(fallen[1], 1))
@@ -127,7 +129,7 @@ class Standings:
         # A policy that has never varied in many episodes is not of the typical kind.
         shrunk[(squares == 0) & (self.count > TYPICAL_WEIGHT)] = 0
         self.error = np.sqrt(np.maximum((squares + self.pooled) / self.divisor, shrunk) / self.divisor)
-        enter = ENTER + MULTIPLICITY * np.log1p(fallen[2] / (1 + len(admitted)))
+        self.enter = ENTER + MULTIPLICITY * np.log1p(fallen[2] / (1 + len(admitted)))
         self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
         enough = self.count >= self.minimum
 
@@ -135,36 +137,55 @@ class Standings:
         self.leader = _argmax(self.mean - ENTER * self.error, enough)
         self.best_mean = -np.inf if self.leader is None else float(self.mean[self.leader])
         best_gross = 0.0 if self.leader is None else float(gross[self.leader])
-        self.slack = standard.slack(self.best_mean, best_gross) if best_gross else 0.0
+        self.slack = standard.slack(self.best_mean, best_gross, np.sqrt(self.pooled)) if best_gross else 0.0
         # VecEnvs round rewards to float32.
         self.rounding = 2e-7 * best_gross
         level = self.best_mean - self.slack if standard.target is None else standard.target
         self.level = level - self.rounding
 
+        #: The lowest that the level may turn out to be, since a leader can be lucky.
+        self.low_level = self.level
+        if standard.target is None and self.leader is not None:
+            self.low_level -= LEADER_LUCK * self.error[self.leader] * (squares[self.leader] > 0)
+
         self.margin = self.mean - self.level
         was_member = np.array([entry.evidence.ticket in admitted for entry in entries])
-        flawless = (worst >= self.level) & (self.count >= FLAWLESS * self.minimum)
-        self.member = enough & ((self.margin >= np.where(was_member, STAY, enter) * self.error) | flawless)
+        flawless = (self.worst >= self.level) & (self.count >= FLAWLESS * self.minimum)
+        self.member = enough & ((self.margin >= np.where(was_member, STAY, self.enter) * self.error) | flawless)
         if standard.target is None and self.leader is not None:
             self.member[self.leader] = True
         self.members = np.flatnonzero(self.member)
         self.admitted = frozenset(entries[index].evidence.ticket for index in self.members)
         #: The member with the highest mean or, with no members, the leader.
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
-        with np.errstate(divide="ignore", invalid="ignore"):
-            needed = np.where(self.margin > 0, self.count * np.square(enter * self.error / self.margin), np.inf)
-        #: About how many more episodes each entry needs.
-        self.needed = np.maximum(needed, self.minimum) - self.count
 
         raw = np.array([entry.evidence.behaviour for entry in entries])
         self.scale = behaviours.scale(raw)
         self.positions = raw / self.scale
         self.blur = float((behaviour_variance / np.square(self.scale)).sum())
 
-    def separation(self, behaviours: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Squared distances from these behaviours to every entry, less what noise explains. Above 1 is different."""
-        noise = BLUR * self.blur * (1 / counts[:, None] + 1 / self.divisor)
-        return (squared_distances(behaviours / self.scale, self.positions) - noise) / RADIUS**2
+    def needed(self, margin: np.ndarray) -> np.ndarray:
+        """About how many more episodes each entry needs to pass, if this is its true margin."""
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            ratio = np.where(margin > 0, self.enter * self.error / margin, np.inf)
+            # The error of an entry that never varies is all borrowed, and falls faster.
+            needed = self.divisor * np.where(self.steady, ratio, np.square(ratio))
+        needed = np.where(self.worst >= self.level, np.minimum(needed, FLAWLESS * self.minimum), needed)
+        return np.maximum(needed, self.minimum) - self.count
+
+    def separation(self, positions: np.ndarray) -> np.ndarray:
+        """Squared distances from these scaled behaviours to every entry. Above 1 is different."""
+        return squared_distances(positions, self.positions) / RADIUS**2
+
+    def distinctness(self, evidence: Evidence) -> float:
+        """How far a member is from the nearest other, net of noise: 1 at the radius, and at most 4."""
+        distances = self.separation(evidence.behaviour[None] / self.scale)[0, self.members]
+        distances -= 0.5 * self.blur / RADIUS**2 * (1 / len(evidence.outcomes) + 1 / self.count[self.members])
+        return float(np.clip(np.partition(distances, 1)[1], 0.05, 4)) if len(distances) > 1 else 1.0
+
+    def crowding(self, behaviours: np.ndarray) -> np.ndarray:
+        """How many entries are near each behaviour. Far ones count a little, so that it falls all the way outward."""
+        return (1 / (1 + self.separation(behaviours / self.scale) / 4)).sum(1)
 
     def safety(self, errors: float) -> np.ndarray:
         """Each entry's CVaR or, where a cost has been seen, minus its cost, moved by this many standard errors."""

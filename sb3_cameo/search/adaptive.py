@@ -18,7 +18,10 @@ CLIMB, EXPLORE, SPREAD = range(3)
 HOT = 0.1
 # The chance, at each iteration, that a chain takes another's state, or a spreading chain a member's.
 RESAMPLE, RESAMPLE_MEMBER = 0.15, 0.5
-TOURNAMENT = 3
+# That member is the most novel of this many.
+TOURNAMENT = 16
+# Nats of log utility that a spreading chain gains when its behaviour is e times less crowded.
+REPULSION = 5
 # A lucky incumbent is found out by further episodes, up to this many.
 REFRESH, MAX_INCUMBENT_EPISODES = 0.3, 24
 MAX_CANDIDATE_EPISODES = 8
@@ -92,7 +95,7 @@ class AdaptiveChains(Chains):
         for chain, chance in zip(chains, self.rng.random(len(chains)), strict=True):
             now = self.standings
             if self.spreading[chain] and now is not None and len(now.members):
-                if chance < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.level:
+                if chance < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.low_level:
                     self.states[chain] = self._outlying_member(now)
             elif chance < RESAMPLE:
                 pool = [self._state(other) for other in ready]
@@ -104,9 +107,17 @@ class AdaptiveChains(Chains):
 
     def _outlying_member(self, now: Standings) -> Evidence:
         rivals = now.members[self.rng.integers(len(now.members), size=TOURNAMENT)]
-        distances = now.separation(now.positions[rivals] * now.scale, now.count[rivals])
-        crowding = (1 / (1 + np.maximum(distances, 0) / 4)).sum(1)
-        return now.entries[rivals[np.argmin(crowding)]].evidence
+        if self.curiosity is not None and self.rng.random() < 0.5:
+            appeal = self.curiosity.novelty([now.entries[index].evidence.path for index in rivals])
+        else:
+            appeal = -now.crowding(now.positions[rivals] * now.scale)
+        return now.entries[rivals[np.argmax(appeal)]].evidence
+
+    def _log_utility(self, chain: int, evidence: Evidence, novelties: dict[int, float]) -> float:
+        log_utility = super()._log_utility(chain, evidence, novelties)
+        if self.spreading[chain] and self.standings is not None and self.curiosity is not None:
+            log_utility -= REPULSION * float(np.log(self.standings.crowding(evidence.behaviour[None])[0]))
+        return log_utility
 
     def _wants_refresh(self, chain: int) -> bool:
         n_episodes = len(self._state(chain).outcomes)
@@ -132,7 +143,7 @@ class AdaptiveChains(Chains):
         incumbent = min(self.score(self._state(chain), self.spread), self._plateau(chain))
         allowance = 0 if self.spreading[chain] else CURIOSITY_ALLOWANCE - trial.threshold
         needed = incumbent - self.temperatures[chain] * max(allowance, 0)
-        return min(needed, self.standings.level) - self.max_rise
+        return min(needed, self.standings.low_level) - self.max_rise
 
     def learn_from(self, evidence: Evidence) -> None:
         """Replace an incumbent's evidence with the archive's, which is free of selection."""

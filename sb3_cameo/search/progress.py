@@ -8,8 +8,8 @@ from sb3_cameo.archive.standings import Standings
 
 # An open-ended `learn()` takes at most this many env steps.
 MAX_STEPS = 3_000_000
-# It is content with this many policies.
-GOOD_SET = 64
+# It is content with this many policies at first, and with fewer and fewer until, after this many steps, with any.
+GOOD_SET, CONTENT_AFTER = 400, 1_800_000
 # It gives up after this many steps without progress, or the larger number if the task looks unsolved.
 PATIENCE, PATIENCE_IF_UNSOLVED = 150_000, 2_000_000
 # The best return counts as settled once it has stood for this many steps, and for this share of the run.
@@ -38,6 +38,10 @@ class Progress:
         if len(now.members) > self.size:
             self.size, self.grew_at = len(now.members), self.steps
 
+    def price(self) -> float:
+        """The env steps that a member has cost since the best return last rose."""
+        return max(self.steps - self.improved_at, SETTLED_STEPS) / (1 + self.size)
+
     def settled(self, share: float = SETTLED_SHARE) -> bool:
         """Whether the best return has stopped rising."""
         return self.steps - self.improved_at >= max(SETTLED_STEPS, share * self.steps)
@@ -55,14 +59,15 @@ class Progress:
             return f"{best} is no better than that of most random policies"
         return None
 
-    def reason_to_stop(self, since: int, target: float | None, shortfall: str | None, n_members: int) -> str | None:
+    def reason_to_stop(self, since: int, shortfall: str | None, n_members: int) -> str | None:
         """
         Why an open-ended ``learn()`` should end now, or None.
 
         :param since: The value of ``steps`` when it began
         """
         quiet = self.steps - max(self.improved_at, since, 0 if shortfall else self.grew_at)
-        if shortfall is None and n_members >= GOOD_SET and (target is not None or self.settled(0.4)):
+        enough = n_members >= GOOD_SET * (1 - (self.steps - since) / CONTENT_AFTER)
+        if shortfall is None and enough and self.settled():
             return "it has a good set"
         if quiet >= (PATIENCE_IF_UNSOLVED if shortfall else max(PATIENCE, self.steps / 4)):
             return "it stopped improving"

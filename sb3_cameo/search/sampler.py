@@ -23,6 +23,8 @@ from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.trials import Purpose, Trial
 
 MAX_POLICIES = 1000
+# A test is worth this share of what a member has cost so far.
+WORTH = 0.4
 # Limits on the number of weights held: by the chains, and by a set of exported policies.
 MAX_CHAIN_WEIGHTS, MAX_SET_WEIGHTS = 2**24, 2**28
 # Warm-up ends after this many episodes, or after two and this many steps.
@@ -94,7 +96,7 @@ class Sampler:
     def reason_to_stop(self, since: int) -> str | None:
         """Why an open-ended run that began at ``progress.steps == since`` should end now, or None."""
         n_members = 0 if self.standings is None else len(self.standings.members)
-        return self.progress.reason_to_stop(since, self.settings.target_return, self.shortfall(), n_members)
+        return self.progress.reason_to_stop(since, self.shortfall(), n_members)
 
     def forget_jobs(self) -> None:
         """Drop the trials under way."""
@@ -102,7 +104,7 @@ class Sampler:
         self._continued: list[Trial] = []
         self.chains.busy[:] = 0
         if self.archive is not None:
-            self.archive.settle(drop=False)
+            self.archive.settle()
 
     def doubt_scores(self) -> None:
         """The env may have changed: measure the chains again, and confirm the members."""
@@ -126,9 +128,7 @@ class Sampler:
         """The next batch of jobs for ``width`` envs."""
         self._width = width
         if self.archive is None:
-            shape = (max(2, width // 4, self._idle(width)), self.actor.n_weights)
-            weights = self.chains.basis.to_weights(self.settings.prior.initial(self.rng, shape))
-            return self._issue([Trial(Purpose.WARM_UP, 0, row) for row in weights])
+            return self._issue(self._random_trials(max(2, width // 4, self._idle(width))))
         size = max(int(np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)), width // 4, self._idle(width))
         trials, self._continued = self._continued, []
         if self.adopted is not None:
@@ -175,6 +175,10 @@ class Sampler:
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
         return Archive(self._standard(), settings.utility, Behaviours(features, settings.behaviour), capacity)
 
+    def _random_trials(self, n: int) -> list[Trial]:
+        positions = self.settings.prior.initial(self.rng, (n, self.actor.n_weights))
+        return [Trial(Purpose.WARM_UP, 0, weights) for weights in self.chains.basis.to_weights(positions)]
+
     def _warm(self, trials: list[Trial]) -> None:
         for episode in (episode for trial in trials for episode in trial.episodes):
             self._warm_up.append(episode.observations[:: 1 + len(episode.rewards) // 128].copy())
@@ -199,7 +203,8 @@ class Sampler:
             self.archive.standard = self._standard()
 
     def _standard(self) -> Standard:
-        baseline = np.sort(self.random_returns[:, 1])[len(self.random_returns) // 4]
+        returns = np.sort(self.random_returns[:, 1])
+        baseline = returns[len(returns) // 4] if len(returns) else -np.inf
         return Standard(self.settings.target_return, self.settings.tolerance, float(baseline))
 
     def _judge(self, archive: Archive, trials: list[Trial]) -> None:
@@ -228,13 +233,17 @@ class Sampler:
         continued = self.chains.judge(searches)
         self._continued += continued
         self._nominate(archive, [trial for trial in searches if trial not in continued])
-        archive.settle()
+        archive.settle(WORTH * self.progress.price())
+        if archive.env_changed:
+            # The baseline is measured again, on a new set of random policies.
+            archive.env_changed, self.random_returns = False, self.random_returns[:0]
+            self._continued += self._random_trials(WARM_UP_EPISODES)
+            self.progress = Progress(steps=self.progress.steps, improved_at=self.progress.steps)
         if (now := archive.standings) is not None:
             self.progress.update(now)
-            for ticket in [
-                ticket for ticket in self._sources if ticket in now.admitted or ticket not in archive.entries
-            ]:
-                self.chains.mixtures[SPREAD].credit(self._sources.pop(ticket)[1], 0.7 * (ticket in now.admitted))
+            for ticket in [ticket for ticket in self._sources if ticket in now.admitted or ticket not in archive.entries]:
+                gain = now.distinctness(archive.entries[ticket].evidence) if ticket in now.admitted else 0
+                self.chains.mixtures[SPREAD].credit(self._sources.pop(ticket)[1], gain)
 
     def _train_critic(self, searches: list[Trial], trials: list[Trial]) -> None:
         critic = self.chains.critic
@@ -277,7 +286,7 @@ class Sampler:
         for trial in trials:
             if trial.source[0] == SPREAD and trial.ticket in taken:
                 self._sources[trial.ticket] = trial.source
-                self.chains.mixtures[SPREAD].credit(trial.source[1], 0.3)
+                self.chains.mixtures[SPREAD].credit(trial.source[1], 0.05)
 
     def _tests(self, archive: Archive, size: int) -> list[Trial]:
         under_way = {trial.ticket for trial in self._trials.values() if trial.purpose is Purpose.TEST}

@@ -67,7 +67,7 @@ def restore(settings: Settings, actor: Actor, state: dict[str, Any]) -> Sampler:
         }
         archive.admitted = frozenset(saved["admitted"].tolist())
         archive.fallen, archive.behaviour_variance = saved["fallen"], saved["behaviour_variance"]
-        archive.settle(drop=False)
+        archive.settle()
         _restore_chains(sampler.chains, state["chains"])
     sampler.rng.bit_generator.state = json.loads(state["rng"].item())
     return sampler
@@ -85,7 +85,6 @@ def _dump_chains(chains: Chains) -> dict[str, Any]:
         "accepted": chains.accepted,
         "tallies": [mixture.tally for mixture in chains.mixtures],
         "iterations": chains.trace.iterations,
-        "stride": chains.trace.stride,
         "draws": [(chain, iteration, rows[draw.evidence], *draw[1:]) for chain, iteration, draw in draws],
     }
     if isinstance(chains, AdaptiveChains):
@@ -116,7 +115,7 @@ def _restore_chains(chains: Chains, state: dict[str, Any]) -> None:
     # Draws from other chains, or at another temperature, are not draws from this sampler.
     if len(state["states"]) == n_chains and state["temperature"] == (chains.settings.fixed_temperature or 0.0):
         chains.accepted, trace = state["accepted"], chains.trace
-        trace.iterations, trace.stride = state["iterations"].tolist(), state["stride"].item()
+        trace.iterations = state["iterations"].tolist()
         for chain, iteration, row, accepted, novelty in state["draws"]:
             trace.kept[int(chain)].append((int(iteration), Draw(evidence[int(row)], int(accepted), novelty)))
 
