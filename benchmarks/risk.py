@@ -3,9 +3,11 @@ Does the set hold the safe and the risky option, and is the safe one picked?
 
     python -m benchmarks.risk gamble --seeds 20
     python -m benchmarks.risk cliff --seeds 5
+    python -m benchmarks.risk safest --seeds 5
 """
 
 import argparse
+from collections import Counter
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +15,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_cameo import CAMEO
+from sb3_cameo import CAMEO, Record
 from sb3_cameo.analysis import TabularOracle, rank, record_episodes
 
 SURE, GAMBLE, LOTTERY = range(3)
@@ -57,6 +59,11 @@ def gamble(seeds: range, steps: int | None) -> None:
         )
 
 
+def success(record: Record) -> float:
+    """Rank by the share of episodes that reach the goal."""
+    return record.success_rate
+
+
 def cliff(seeds: range, steps: int | None) -> None:
     """Look for both routes, then rank them, and the whole set, on the slippery Cliff."""
     slippery = gym.make(CLIFF, slip=SLIP)
@@ -68,15 +75,20 @@ def cliff(seeds: range, steps: int | None) -> None:
         exact = [oracle.evaluate(policy) for policy in policies]
         pair = {name: routes.index(route) for name, route in ROUTES.items() if route in routes}
         highest = max(sum(state < 12 for state in route) for route in routes)
-        print(f"seed {seed}: {len(routes)} routes in {model.num_timesteps} steps, up to {highest} cells of the top row")
-        for name, index in pair.items():
-            print(f"  {name}: exact failure {exact[index].failure_probability:.2f}, mean {exact[index].mean:.1f}")
+        print(f"seed {seed}: {len(routes)} routes in {model.num_timesteps} steps, {list(pair)}, {highest} top cells")
         if len(pair) == 2:
-            both = {name: policies[index] for name, index in pair.items()}
-            for label, select in (("success", lambda record: record.success_rate), ("mean", "best")):
-                winner = rank(both, slippery, PAIR_EPISODES, select, seed=seed).records[0].name
-                print(f"  by {label}, rank prefers {winner}")
-        ranking = rank(policies, slippery, SET_EPISODES, lambda record: record.success_rate, seed=seed)
+            both = [policies[index] for index in pair.values()]
+            truths = {
+                "success": [1 - exact[index].failure_probability for index in pair.values()],
+                "safest": [exact_cvar(policy, slippery) for policy in both],
+                "best": [exact[index].mean for index in pair.values()],
+            }
+            for label, truth in truths.items():
+                winner = rank(both, slippery, PAIR_EPISODES, success if label == "success" else label, seed=seed).order[
+                    0
+                ]
+                print(f"  {label}: rank prefers {list(pair)[winner]}; exactly, edge {truth[0]:.2f}, top {truth[1]:.2f}")
+        ranking = rank(policies, slippery, SET_EPISODES, success, seed=seed)
         failures = np.array([evaluation.failure_probability for evaluation in exact])
         picked = failures[ranking.order[0]]
         print(
@@ -86,15 +98,47 @@ def cliff(seeds: range, steps: int | None) -> None:
         )
 
 
+def exact_cvar(policy: Any, env: gym.Env, alpha: float = 0.1) -> float:
+    """The CVaR of a policy's return on a tabular env, from its whole distribution."""
+    grid: Any = env.unwrapped
+    actions = policy.predict(np.arange(len(grid.P)))[0].tolist()
+    going = Counter({(int(grid.initial_state_distrib.argmax()), 0.0): 1.0})
+    ended: Any = Counter()
+    for _ in range(TabularOracle(env).horizon):
+        before, going = going, Counter()
+        for (state, total), chance in before.items():
+            for probability, target, reward, terminated in grid.P[state][actions[state]]:
+                (ended if terminated else going)[target, total + reward] += chance * probability
+    returns, chances = np.array(sorted((total, p) for part in (ended, going) for (_, total), p in part.items())).T
+    return float(returns @ np.diff(np.minimum(chances.cumsum(), alpha), prepend=0) / alpha)
+
+
+def safest(seeds: range, steps: int | None) -> None:
+    """Learn on a slightly slippery Cliff, and compare ways to pick the safest member by the exact CVaR of the pick."""
+    env = gym.make(CLIFF, slip=0.02)
+    for seed in seeds:
+        model = CAMEO("MlpPolicy", env, target_return=-7, seed=seed).learn(steps)
+        policies = model.sample_policies(select="safest")
+        exact = np.array([exact_cvar(policy, env) for policy in policies])
+        naive = np.argmax([record.cvar for record in model.records(select="safest")])
+        confirmed = rank(policies, env, SET_EPISODES, "safest", seed=seed).order[0]
+        print(
+            f"seed {seed}: {len(exact)} policies in {model.num_timesteps} steps. Exact CVaR: safest {exact[0]:.2f}, "
+            f"highest estimate {exact[naive]:.2f}, after rank {exact[confirmed]:.2f}, "
+            f"highest in the set {exact.max():.2f}, median {np.median(exact):.2f}",
+            flush=True,
+        )
+
+
 def main() -> None:
-    """Run one of the two from the command line."""
+    """Run one of the three from the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["gamble", "cliff"])
+    parser.add_argument("task", choices=["gamble", "cliff", "safest"])
     parser.add_argument("--seeds", type=int, default=5, help="how many, from 0")
     parser.add_argument("--steps", type=int, help="the budget of learn() (default: none)")
     args = parser.parse_args()
     th.set_num_threads(1)
-    {"gamble": gamble, "cliff": cliff}[args.task](range(args.seeds), args.steps)
+    {"gamble": gamble, "cliff": cliff, "safest": safest}[args.task](range(args.seeds), args.steps)
 
 
 if __name__ == "__main__":

@@ -23,14 +23,14 @@ def main(total_timesteps=None, n_episodes=50):
     ranking = rank(policies, long_pole(), total_episodes=3 * len(policies), seed=0)
     print(ranking)
 
-    chosen = {"picked": ranking.best, "not picking": model.policy, "ranked last": ranking.policies[-1]}
+    chosen = {"picked": ranking.best, "model.policy": model.policy, "ranked last": ranking.policies[-1]}
     records = profile(chosen, long_pole(), n_episodes, seed=1)
     print("On fresh episodes with the long pole:", records, sep="\n")
 
     figure, axes = plt.subplots(2, 2, figsize=(12, 8), layout="constrained")
     plot_behaviours(model.records(), ax=axes[0, 0]).set_title("The set, on the original env", loc="left")
     plot_similarity(model.records(), ax=axes[0, 1]).set_title("How alike its policies are", loc="left")
-    plot_returns(records, ax=axes[1, 0]).set_title("With a pole three times as long", loc="left")
+    plot_returns(records, ax=axes[1, 0]).set_title("With the long pole", loc="left")
     plot_trajectories(chosen, long_pole(), ax=axes[1, 1], seed=2).set_ylabel("position of the cart")
     figure.savefig("changed_dynamics.png", dpi=100)
 

@@ -34,7 +34,7 @@ def berth(episode):
     return episode.observations[N_STEPS // 2, 1]
 
 
-def main(total_timesteps=300_000):
+def main(total_timesteps=150_000):
     model = CAMEO(
         "MlpPolicy",
         Ferry(),

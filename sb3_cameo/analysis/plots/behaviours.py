@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_cameo.analysis.lineup import Policies, name_policies
-from sb3_cameo.analysis.plots.style import PALETTE, as_records, axes, colour, colour_bar, label_points
+from sb3_cameo.analysis.plots.style import MUTED, PALETTE, as_records, axes, colour, colour_bar, label_points
 from sb3_cameo.analysis.profiles import record_episodes
 from sb3_cameo.archive.behaviour import squared_distances
 from sb3_cameo.archive.records import Record, Records
@@ -69,7 +69,7 @@ def plot_behaviours(records: Sequence[Record], ax: Axes | None = None, n_labels:
         names = [*(f"behaviour[{index}]" for index in range(points.shape[1])), "mean return"]
         points = np.c_[points, means][:, :2]
     ax = axes(ax)
-    dots = ax.scatter(points[:, 0], points[:, 1], 60, means, cmap="viridis", edgecolors="white", linewidths=0.7)
+    dots = ax.scatter(points[:, 0], points[:, 1], 42, means, cmap="YlGnBu", edgecolors=MUTED, linewidths=0.7)
     colour_bar(ax, dots, "mean return")
     ax.margins(0.08)
     label_points(ax, points[:n_labels], records.labels()[:n_labels])

@@ -69,7 +69,7 @@ def plot_routes(
             (line,) = ax.plot(*route.T, "o-", color=colour(index), solid_capstyle="round", zorder=3, **style)
             line.set(path_effects=outline, label="_" if number else label)
     if others := [route for own in routes[n_bold:] for route in own]:
-        alpha, label = float(np.clip(5 / np.sqrt(len(others)), 0.1, 0.6)), f"{len(runs) - n_bold} more"
+        alpha, label = float(np.clip(2.6 / np.sqrt(len(others)), 0.1, 0.6)), f"{len(runs) - n_bold} more"
         ax.add_collection(LineCollection(others, colors="#6B7689", lw=0.6, alpha=alpha, zorder=2, label=label))
     columns = 2 if cells.shape[1] < 8 else 5 if n_bold <= 4 and max(map(len, names)) < 9 else 3
     ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, fontsize=9, columnspacing=1.2)
@@ -131,7 +131,7 @@ def _draw(cells: np.ndarray, ax: Axes | None, shares: np.ndarray | None = None) 
             ax.text(column - shift, row + shift, mark, color=ink, size=size, weight="bold", ha="center", va="center")
         if share and cells.size <= 144:
             text = f"{share:.0%}" if share >= 0.01 else "<1%"
-            ax.text(column, row, text, color=ink, size=8.5, ha="center", va="center")
+            ax.text(column, row - 0.1 * bool(mark), text, color=ink, size=8, ha="center", va="center")
     ax.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5), aspect="equal")
     ax.set_axis_off()
     return ax

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from sb3_cameo.analysis.plots.style import INK, MUTED, as_records, axes, colour, label_points
+from sb3_cameo.analysis.plots.style import INK, MUTED, as_records, axes, colour, label_points, legend_above
 from sb3_cameo.archive.records import Record
 
 # Each measure of risk: its label, how to read it, and 1 if more is riskier or -1 if more is safer.
@@ -48,15 +48,15 @@ def plot_risk_return(records: Sequence[Record], risk: str = "std", ax: Axes | No
         raise ValueError(f"risk={risk!r} needs {need}.")
     ax, front = axes(ax), pareto_front(sign * x, y)
     ax.errorbar(x, y, np.nan_to_num(reach), fmt="none", color=MUTED, alpha=0.45, linewidth=1)
-    ax.scatter(x, y, 22, MUTED, linewidths=0, label="policy, with 95% interval")
+    ax.scatter(x, y, 22, MUTED, linewidths=0, label="policy")
     ax.plot(x[front], y[front], "o-", color=colour(0), mec="white", ms=8, drawstyle="steps-post", label="Pareto front")
     ax.margins(0.08)
     ax.xaxis.set_inverted(sign < 0)
     named = [i for i, record in enumerate(records) if i not in front and (record.name or len(records) <= MAX_LABELS)]
     shown, labels = [*front, *named][:MAX_LABELS], records.labels()
     label_points(ax, np.c_[x, y][shown], [labels[index] for index in shown])
-    ax.set(xlabel=f"{title} (riskier →)", ylabel="mean return")
-    ax.legend(frameon=False)
+    ax.set(xlabel=f"{title} (riskier →)", ylabel="mean return, with 95% interval")
+    legend_above(ax)
     return ax
 
 
@@ -82,7 +82,7 @@ def plot_returns(records: Sequence[Record], ax: Axes | None = None) -> Axes:
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     ax.set(xlabel="return of an episode", ylim=(0.65 - len(records), 0.8))
-    ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0)
+    legend_above(ax)
     return ax
 
 

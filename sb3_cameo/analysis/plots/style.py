@@ -38,6 +38,11 @@ def colour_bar(ax: Axes, mappable: Any, label: str, **options: Any) -> None:
     bar.outline.set_visible(False)  # type: ignore[operator]
 
 
+def legend_above(ax: Axes) -> None:
+    """A legend in one row above the axes, where it hides nothing."""
+    ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0.3)
+
+
 def as_records(records: Sequence[Record]) -> Records:
     """Refuse anything but one or more records."""
     if not isinstance(records, Sequence) or not records or not all(isinstance(item, Record) for item in records):

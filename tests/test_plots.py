@@ -1,0 +1,142 @@
+import gymnasium as gym
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from PIL import Image
+
+from sb3_cameo import Record, Records
+from sb3_cameo.analysis import plots
+
+GRID = "sb3_cameo/Gridworld-v0"
+
+
+class Walker:
+    def __init__(self, moves):
+        self.actions = np.zeros(64, int)
+        self.actions[list(moves)] = list(moves.values())
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=True):
+        return self.actions[observation], None
+
+
+class Push:
+    def predict(self, observation, state=None, episode_start=None, deterministic=True):
+        return np.ones(len(observation), int), None
+
+
+SOLVER, FALLER = Walker({0: 1, 1: 1, 2: 2, 6: 2, 10: 2, 14: 1}), Walker({0: 1, 1: 2})
+
+
+def record(returns, behaviour=(0, 0, 0), name=""):
+    outcomes = np.column_stack(np.broadcast_arrays(np.array(returns, float), 0, 1, np.nan, 0))
+    return Record.from_outcomes(outcomes, np.array(behaviour, float), name)
+
+
+RECORDS = Records([record([0, 10], (0, 0, 0), "bold"), record([2, 2], (4, 0, 0)), record([-1, 3], (1, 0, 0))])
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def test_pareto_front():
+    assert plots.pareto_front([3, 1, 2, 1, 4, 3], [5, 1, 1, 2, 5, 4]).tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("risk, front", [("std", [[0, 2], [np.sqrt(50), 5]]), ("cvar", [[2, 2], [0, 5]])])
+def test_risk_against_return(risk, front):
+    ax = plots.plot_risk_return(RECORDS, risk)
+    (line,) = [line for line in ax.lines if line.get_label() == "Pareto front"]
+    assert line.get_xydata() == pytest.approx(np.array(front))
+    assert ax.xaxis_inverted() == (risk == "cvar")
+    assert "bold" in [text.get_text() for text in ax.texts]
+
+
+def test_each_return_lies_under_its_policys_histogram():
+    ax = plots.plot_returns(RECORDS)
+    for patch, item in zip(ax.patches, RECORDS, strict=True):
+        values, edges, baseline = patch.get_data()
+        assert set(np.flatnonzero(values > baseline)) == set(np.digitize(item.returns, edges) - 1)
+
+
+def test_the_map_keeps_distances_and_the_matrix_orders_them():
+    x = plots.plot_behaviours(RECORDS).collections[0].get_offsets()[:, 0]
+    assert np.abs(x - x[0]).tolist() == pytest.approx([0, 4, 1])
+    ax = plots.plot_similarity(RECORDS)
+    row = [label.get_text() for label in ax.get_yticklabels()].index("bold")
+    assert sorted(ax.images[0].get_array()[row]) == pytest.approx([0, 0.75, 1])
+    assert row != 1
+
+
+@pytest.mark.parametrize("plot", ["risk_return", "returns", "behaviours", "similarity"])
+@pytest.mark.parametrize("records", [[record([0, 0])], [record([1, 1], [2])] * 30])
+def test_degenerate_records_draw_on_the_axes_given(plot, records):
+    figure, ax = plt.subplots(figsize=(3, 2))
+    assert getattr(plots, f"plot_{plot}")(records, ax=ax) is ax
+    figure.draw_without_rendering()
+    assert ax.has_data() and len(plt.get_fignums()) == 1
+
+
+def test_routes():
+    ax = plots.plot_routes({"solver": SOLVER, "faller": FALLER}, GRID, n_bold=1)
+    assert ax.lines[0].get_xydata().round().tolist() == [[0, 0], [1, 0], [2, 0], [2, 1], [2, 2], [2, 3], [3, 3]]
+    assert ax.collections[0].get_segments()[0].round().tolist() == [[0, 0], [1, 0], [1, 1]]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["solver: return 5", "1 more"]
+
+
+def test_visitation():
+    ax = plots.plot_visitation([SOLVER, FALLER], GRID, 3)
+    shares = {tuple(np.round(text.get_position())): text.get_text() for text in ax.texts if "%" in text.get_text()}
+    assert (shares[1, 0], shares[1, 1], shares[3, 3], len(shares)) == ("100%", "50%", "50%", 8)
+
+
+@pytest.mark.parametrize(
+    "env, layout, n_pits", [("FrozenLake-v1", None, 4), ("CliffWalking-v1", None, 10), (GRID, "SX...... .......G", 1)]
+)
+def test_other_grids(env, layout, n_pits):
+    ax = plots.plot_routes(FALLER, env, layout=layout, max_episode_steps=5)
+    assert sum(not text.get_text().isalpha() for text in ax.texts) == n_pits
+
+
+def test_trajectories():
+    time, position = plots.plot_trajectories(Push(), "CartPole-v1", seed=0).lines[0].get_data()
+    assert time.tolist() == list(range(len(time))) and position[-1] > position[0]
+    x, angle = plots.plot_trajectories(Push(), "CartPole-v1", (0, 2), seed=0).lines[0].get_data()
+    assert np.array_equal(x, position) and angle[-1] < -0.2
+
+
+def test_training_curves(tmp_path):
+    (tmp_path / "progress.csv").write_text("time/total_timesteps,a,b\n10,1,\n20,,5\n30,3,\n")
+    assert plots.plot_training({"run": tmp_path}, "a").lines[0].get_xydata().tolist() == [[10, 1], [30, 3]]
+    with pytest.raises(ValueError, match=r"no values of 'c'.*'a', 'b'"):
+        plots.plot_training(tmp_path / "progress.csv", "c")
+
+
+def test_the_animation_ends_on_each_policys_last_step(tmp_path):
+    animation = plots.animate({"solver": SOLVER, "faller": FALLER}, GRID, tmp_path / "both.gif", fps=1)
+    assert Image.open(tmp_path / "both.gif").n_frames == 7
+    captions = [ax.get_title("right") for ax in animation._fig.axes]
+    assert captions == ["step 6, return 5", "step 2, return -11"]
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: plots.plot_returns([]), "records"),
+        (lambda: plots.plot_behaviours([SOLVER]), "records"),
+        (lambda: plots.plot_similarity([record([1]), record([1], [0])]), "different kinds"),
+        (lambda: plots.plot_risk_return(RECORDS, "variance"), "risk must be"),
+        (lambda: plots.plot_risk_return(RECORDS, "failure"), "is_success"),
+        (lambda: plots.plot_routes(Push(), "CartPole-v1"), "needs a grid"),
+        (lambda: plots.plot_visitation(SOLVER, GRID, layout=["S.", "G"]), "equal length"),
+        (lambda: plots.plot_trajectories(Push(), "CartPole-v1", 4), "from 0 to 3"),
+        (lambda: plots.animate(SOLVER, gym.make(GRID)), "rgb_array"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+    assert not plt.get_fignums()
