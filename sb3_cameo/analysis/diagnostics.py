@@ -97,10 +97,10 @@ def convergence(values: np.ndarray) -> Convergence:
     if not varying:
         return Convergence(np.nan, np.nan)
     arviz = _arviz()
-    # Chains that are each stuck at a value of their own have no variance within: R-hat is infinite.
+    # Chains that are each stuck at a value of their own have no variance within, for which ArviZ gives NaN.
     with np.errstate(divide="ignore", invalid="ignore"):
         r_hats, sizes = zip(*((arviz.rhat(column), arviz.ess(column)) for column in varying), strict=True)
-    return Convergence(float(np.fmax.reduce(r_hats)), float(min(sizes)))
+    return Convergence(float(np.where(np.isnan(r_hats), np.inf, r_hats).max()), float(min(sizes)))
 
 
 def summary(model: CAMEO) -> dict[str, Convergence]:

@@ -22,7 +22,7 @@ class Trace(Generic[Draw]):
         """Count one iteration of a chain, whether or not it moved."""
         iteration = self.iterations[chain]
         self.iterations[chain] += 1
-        stride = 1 << (iteration // self.capacity).bit_length()
+        stride = self._stride(iteration)
         if iteration % stride == 0:
             self.kept[chain].append((iteration, draw))
             if len(self.kept[chain]) > self.capacity:
@@ -32,10 +32,15 @@ class Trace(Generic[Draw]):
         """
         Equally many (iteration, draw) pairs from each chain, from iteration ``burn_in`` on.
 
-        Chains are cut to one length because those that got further did so by having shorter episodes.
+        Chains that keep pace are cut at the same iteration, because those that got further did so by having shorter
+        episodes. Chains that run at very different speeds each give their latest draws.
         """
         chains = [[item for item in items if item[0] >= burn_in] for items in self.kept]
-        if (shortest := min(map(len, chains))) > 0:
-            chains = [items[:: round(len(items) / shortest)] for items in chains]
+        if max(self.iterations) <= 2 * min(self.iterations):
+            stride, end = self._stride(max(self.iterations) - 1), min(self.iterations)
+            chains = [[item for item in items if item[0] % stride == 0 and item[0] < end] for items in chains]
         length = min(map(len, chains))
-        return [items[:length] for items in chains]
+        return [items[len(items) - length :] for items in chains]
+
+    def _stride(self, iteration: int) -> int:
+        return 1 << (iteration // self.capacity).bit_length()
