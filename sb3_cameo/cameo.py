@@ -5,8 +5,9 @@ import io
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -25,6 +26,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_cameo import saving
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.archive.evidence import Evidence
+from sb3_cameo.archive.generator import Generated
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.archive.selection import Select, check_select, order_members
 from sb3_cameo.checks import check_integer
@@ -34,18 +36,20 @@ from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
 from sb3_cameo.metrics import search_metrics
 from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
-from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.actor import Actor, act_alike
 from sb3_cameo.policies.anatomy import check_policy_class
+from sb3_cameo.policies.conversion import convert
 from sb3_cameo.policies.policies import UNUSED_KWARGS
 from sb3_cameo.policies.spaces import check_spaces
-from sb3_cameo.rollouts import Ending, normalization
+from sb3_cameo.rollouts import Ending, Episode, Job, normalization
 from sb3_cameo.rollouts.engine import Cost, Rollouts
 from sb3_cameo.rollouts.envs import BoundedMonitor, SingleVecEnv, resynchronize, reward_threshold, time_limit
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.watch import Fingerprint, Tripwire
 from sb3_cameo.search import state
+from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
-from sb3_cameo.search.sampler import Sampler
+from sb3_cameo.search.sampler import MAX_POLICIES, Sampler
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.utility import MeanReturn
 
@@ -138,6 +142,7 @@ class CAMEO(BaseAlgorithm):
         self.prior, self.moves, self.bootstrap = prior, moves, bootstrap
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
+        self._from_trained = False
         self._horizon = Horizon()
         self._frozen_statistics: dict[str, np.ndarray] = {}
         self._rollouts: Rollouts | None = None
@@ -151,6 +156,36 @@ class CAMEO(BaseAlgorithm):
             if env is None:
                 raise ValueError("CAMEO needs an env. To use a saved model without one, call CAMEO.load(path).")
             self._setup_model()
+
+    @classmethod
+    def from_model(cls: type[SelfCAMEO], trained: BaseAlgorithm, env: GymEnv | str, **kwargs: Any) -> SelfCAMEO:
+        """
+        Search around a trained model, for policies that are as good and behave differently. Only its last layer moves.
+
+        The trained policy is tested first, and without a ``target_return`` near-optimal is relative to it.
+
+        :param trained: A PPO, A2C, DQN, SAC, TD3, DDPG, TRPO, TQC, QR-DQN or ARS model. It is left untouched.
+        :param env: The env. It is given a frozen copy of the model's ``VecNormalize``, or else of its own.
+        :param kwargs: CAMEO's other arguments, except ``policy_kwargs``
+        """
+        if not isinstance(trained, BaseAlgorithm):
+            raise ValueError(f"trained must be an SB3 model, such as PPO.load(path); got {trained!r}")
+        if "policy_kwargs" in kwargs:
+            raise ValueError("from_model takes the architecture from the trained model: leave out policy_kwargs.")
+        policy_kwargs, weights = convert(trained.policy)
+        env = cls._wrap_env(maybe_make_env(env, 0))
+        env = normalization.with_frozen_copy(env, trained.get_vec_normalize_env())
+        check_for_correct_spaces(env, trained.observation_space, trained.action_space)
+        model = cls(CameoPolicy, env, policy_kwargs=policy_kwargs, _init_setup_model=False, **kwargs)
+        model._from_trained = True
+        model._setup_model()
+        model.policy.load_state_dict(weights)
+        was_training = trained.policy.training
+        alike = act_alike(model.policy, trained.policy)
+        trained.policy.set_training_mode(was_training)
+        if not alike:
+            raise ValueError(f"{type(trained.policy).__name__} overrides the forward pass, so CAMEO cannot copy it.")
+        return model
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -171,7 +206,7 @@ class CAMEO(BaseAlgorithm):
         arguments = (self.lr_schedule,) if issubclass(self.policy_class, ActorCriticPolicy) else ()
         self.policy = self.policy_class(self.observation_space, self.action_space, *arguments, **self.policy_kwargs)
         self.policy.to(self.device)
-        self._sampler = Sampler(settings, Actor(self.policy), np.random.default_rng(self.seed))
+        self._sampler = Sampler(settings, Actor(self.policy, self._from_trained), np.random.default_rng(self.seed))
         self._sampler.actor.check_against_predict()
         self._horizon.fixed = settings.max_episode_steps
 
@@ -330,9 +365,8 @@ class CAMEO(BaseAlgorithm):
         shortfall = self._sampler.shortfall()
         if shortfall is not None and open_ended:
             self.stop_reason = f"{self.stop_reason}, and {shortfall}"
-        now = self._sampler.standings
         message = (
-            f"CAMEO stopped after {self.num_timesteps:,} steps with {0 if now is None else len(now.members)} "
+            f"CAMEO stopped after {self.num_timesteps:,} steps with {self._sampler.n_members} "
             f"verified policies: {self.stop_reason}."
         )
         if shortfall is not None and open_ended:
@@ -384,6 +418,40 @@ class CAMEO(BaseAlgorithm):
         chosen, now = self._select(n, select), self._sampler.standings
         scale = 1 if now is None or self.behaviour is not None else now.scale
         return Records(Record.from_outcomes(evidence.outcomes, evidence.behaviour / scale) for evidence in chosen)
+
+    def generate_policies(self, n: int, verify: bool = True) -> Generated:
+        """
+        New policies from a generative model of the set. They do not join the set.
+
+        :param n: How many. With ``verify`` there may be fewer, and a warning.
+        :param verify: Whether each must pass the set's own test, which takes env steps. Without it, the result's
+            ``success_rate`` says how many such draws were near-optimal during ``learn()``.
+        """
+        n, sampler = check_integer("n", n), self._sampler
+        if n > MAX_POLICIES:
+            raise ValueError(f"At most {MAX_POLICIES:,} policies can be generated in one call; got n={n:,}")
+        if sampler.archive is None or (now := sampler.standings) is None or not sampler.n_members:
+            raise ValueError("There is no verified policy to generate from: call learn() first, or for longer.")
+        draw = partial(sampler.generator.draw, sampler.rng, now, sampler.chains.basis)
+        if not verify:
+            weights = list(draw(n))
+        elif (env := self.env) is None:
+            raise ValueError("Verifying takes an env: pass one to load(), call set_env(), or use verify=False.")
+        else:
+            self._freeze_statistics()
+            self._drop_episodes(env)
+            self._last_obs = env.reset()  # type: ignore[assignment]
+            weights = verified_draws(sampler.archive, draw, partial(self._play, self._new_rollouts(env)), n)
+            if len(weights) < n:
+                warnings.warn(f"Only {len(weights)} generated policies passed, of the {n} asked for.", stacklevel=2)
+        policies = Generated(map(sampler.actor.export, weights))
+        policies.success_rate = sampler.generator.success_rate
+        return policies
+
+    def _play(self, rollouts: Rollouts, jobs: Sequence[Job]) -> Iterator[Episode]:
+        for episodes in rollouts.run(jobs):
+            self.num_timesteps += rollouts.width
+            yield from episodes
 
     def _select(self, n: int | None, select: Select) -> list[Evidence]:
         check_select(select)

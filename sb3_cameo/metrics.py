@@ -13,7 +13,8 @@ def search_metrics(sampler: Sampler) -> dict[str, float]:
         "train/acceptance_rate": float(chains.acceptance_rate),
         "train/temperature": float(np.median(chains.temperatures)),
         "train/curiosity_error": float(chains.novelty),
-        "set/size": 0 if now is None else len(now.members),
+        "set/size": sampler.n_members,
+        "set/generator_success_rate": sampler.generator.success_rate,
     }
     if now is not None and now.best is not None:
         metrics["set/best_return"], metrics["set/level"] = float(now.mean[now.best]), float(now.level)

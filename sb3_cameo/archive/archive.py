@@ -8,7 +8,8 @@ import numpy as np
 
 from sb3_cameo.archive.behaviour import RADIUS, Behaviours, squared_distances
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import ENTER, Entry, Standard, Standings
+from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, Entry, Lessons, Standard, Standings
+from sb3_cameo.policies.actor import Actor
 from sb3_cameo.utility import MeanReturn
 
 MAX_EPISODES = 16_384
@@ -16,6 +17,10 @@ MAX_EPISODES = 16_384
 MAX_WAITING, MAX_CONTENDERS = 24, 2
 # The weight of the entries dropped before, each time another is dropped.
 FALLEN_MEMORY = 0.9
+# A loss counts as a catastrophe if it is this many times the gap between the best and random policies.
+CATASTROPHE = 2
+# The nearest entries whose actions are compared with a newcomer's.
+N_LOOKALIKES = 16
 
 
 class Archive:
@@ -27,76 +32,71 @@ class Archive:
     :param standard: What near-optimal means
     :param utility: What is tested
     :param behaviours: The behaviour descriptor
+    :param actor: The policies' layout
     :param capacity: Most members
     """
 
-    def __init__(self, standard: Standard, utility: MeanReturn, behaviours: Behaviours, capacity: int):
-        self.standard, self.utility, self.behaviours, self.capacity = standard, utility, behaviours, capacity
+    def __init__(self, standard: Standard, utility: MeanReturn, behaviours: Behaviours, actor: Actor, capacity: int):
+        self.standard, self.utility, self.behaviours = standard, utility, behaviours
+        self.actor, self.capacity = actor, capacity
         self.entries: dict[int, Entry] = {}
         self.admitted: frozenset[int] = frozenset()
         self.standings: Standings | None = None
-        # See `Standings`.
-        self.fallen = np.zeros(3)
-        self.behaviour_variance = np.zeros(1)
+        self.lessons = Lessons()
         self.audits = 0
         #: Set when an entry proves that the env is not the one it was verified on. The owner clears it.
         self.env_changed = False
 
-    def offer(self, nominees: Sequence[tuple[Evidence, float]], max_waiting: int = MAX_WAITING) -> list[int]:
-        """
-        Queue for testing the policies that look near-optimal and new, or better than the leader.
+    def enter(self, evidence: Evidence, promise: float) -> None:
+        """Queue a policy for testing. The episodes that got it here will play no part."""
+        self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, promise)
 
-        :param nominees: Each policy's evidence from the search, and its score
-        :return: The tickets of those taken for being new
-        """
-        nominees = sorted((item for item in nominees if item[0].ticket not in self.entries), key=lambda item: -item[1])
-        now = self.standings
-        if now is None:
-            for evidence, score in nominees[:1]:
-                self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, score)
-            return []
+    def offer(self, nominees: Sequence[Evidence], max_waiting: int = MAX_WAITING) -> None:
+        """Queue for testing the policies that look near-optimal and new, or better than the leader."""
+        scored = [(e, float(e.values(self.utility).mean())) for e in nominees if e.ticket not in self.entries]
+        scored.sort(key=lambda item: -item[1])
+        if (now := self.standings) is None:
+            for evidence, score in scored[:1]:
+                self.enter(evidence, score)
+            return
         to_beat = now.best_mean + now.rounding
-        nominees = [item for item in nominees if item[1] >= now.low_level or item[1] > to_beat]
-        if not nominees:
-            return []
-        positions = np.array([evidence.behaviour for evidence, _ in nominees]) / now.scale
-        separation = now.separation(positions)
-        counts = np.array([len(evidence.outcomes) for evidence, _ in nominees])
+        if not (scored := [item for item in scored if item[1] >= now.low_level or item[1] > to_beat]):
+            return
+        positions = np.array([evidence.behaviour for evidence, _ in scored]) / now.scale
         # Only an entry that may be near-optimal itself keeps a similar policy out.
-        is_new = (separation[:, now.mean + 2 * now.error >= now.low_level] > 1).all(1)
+        rivals = now.mean + 2 * now.error >= now.low_level
+        is_new = (now.separation(positions)[:, rivals] > 1).all(1)
         alike = squared_distances(positions, positions) <= RADIUS**2
-        # Under noise, a high score by a policy that acts exactly like an entry is luck.
-        is_copy = (separation.min(1) < 1e-3) & (now.pooled > 0)
         n_waiting = len(now.entries) - len(now.members)
         room = min(max_waiting - n_waiting, self.capacity - len(now.entries)) if math.isfinite(now.level) else 0
-        luck = np.sqrt(now.pooled / counts) * (len(now.members) > 1)
         contenders = int(((now.mean > to_beat) & ~now.member).sum())
-        taken = []
-        for index, (evidence, score) in enumerate(nominees):
-            if score >= now.low_level and is_new[index] and len(taken) < room:
-                taken.append(evidence.ticket)
-            elif score - luck[index] > to_beat and contenders < MAX_CONTENDERS and not is_copy[index]:
-                contenders += 1
-            else:
+        for index, (evidence, score) in enumerate(scored):
+            as_new = score >= now.low_level and is_new[index] and room > 0
+            luck = math.sqrt(now.pooled / len(evidence.outcomes)) * (len(now.members) > 1)
+            as_better = score - luck > to_beat and contenders < MAX_CONTENDERS
+            if not (as_new or as_better) or ((now.pooled or now.blur) and self._copies(now, evidence, rivals).any()):
                 continue
+            room, contenders = room - as_new, contenders + (not as_new)
             is_new &= ~alike[index]
-            is_copy |= alike[index]
-            self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, score)
-        return taken
+            self.enter(evidence, score)
 
     def add_episodes(self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray) -> Evidence | None:
         """Add fresh episodes to an entry, if it is still here, and return all its evidence."""
-        if (entry := self.entries.get(ticket)) is None:
+        if (entry := self.entries.get(ticket)) is None or (now := self.standings) is None:
             return None
-        # Only members show how much the behaviour of a good policy varies.
-        if len(outcomes) > 1 and ticket in self.admitted:
-            rate = 0.05 if self.behaviour_variance.any() else 0.5
+        self.entries[ticket] = entry = replace(entry, evidence=entry.evidence.extended(outcomes, behaviours))
+        values, lessons = entry.values, self.lessons
+        # Only a good policy shows how much the behaviour of a good policy varies.
+        if len(outcomes) > 1 and len(values) >= MIN_EPISODES and values.mean() >= now.level:
+            rate = 0.05 if lessons.behaviour_variance.any() else 0.5
             variance = behaviours.var(0, ddof=1, dtype=np.float64)
-            self.behaviour_variance = (1 - rate) * self.behaviour_variance + rate * variance
-        entry = replace(entry, evidence=entry.evidence.extended(outcomes, behaviours))
-        self.entries[ticket] = entry
+            lessons.behaviour_variance = (1 - rate) * lessons.behaviour_variance + rate * variance
         if entry.inherited:
-            self._compare_with_inheritance(entry)
+            self._compare_with_inheritance(entry, now)
+        elif len(returns := entry.evidence.net_returns(self.utility.cost_weight)) >= MIN_EPISODES:
+            usual = float(np.quantile(returns, 0.1))
+            if usual - returns.min() > CATASTROPHE * now.gap > 0:
+                lessons.catastrophe = max(lessons.catastrophe, usual - returns.min())
         return self.entries[ticket].evidence
 
     def settle(self, worth: float | None = None) -> None:
@@ -107,36 +107,44 @@ class Archive:
         """
         if not self.entries:
             return
-        now = self._stand()
-        if worth is not None and (hopeless := self._hopeless(now, worth)):
-            for index in hopeless:
-                entry = self.entries.pop(now.entries[index].evidence.ticket)
+        now = self.stand(list(self.entries.values()), self.standard)
+        if worth is not None and len(dropped := np.flatnonzero(self._hopeless(now, worth) | self._redundant(now))):
+            lessons = self.lessons
+            for index in dropped:
+                del self.entries[now.entries[index].evidence.ticket]
                 if now.count[index] > 1:
-                    near_miss = now.count[index] >= 3 * now.minimum[index] and -now.error[index] < now.margin[index] < 0
-                    latest = (entry.summary[2], now.count[index] - 1, near_miss)
-                    self.fallen = self.fallen * (FALLEN_MEMORY, FALLEN_MEMORY, 1) + latest
-            now = self._stand()
+                    lessons.squares = FALLEN_MEMORY * lessons.squares + now.squares[index]
+                    lessons.degrees = FALLEN_MEMORY * lessons.degrees + now.count[index] - 1
+                    close = now.count[index] >= 2 * now.minimum[index] and -now.error[index] < now.margin[index] < 0
+                    lessons.near_misses += bool(close)
+            now = self.stand(list(self.entries.values()), self.standard)
         self.standings, self.admitted = now, now.admitted
+
+    def stand(self, entries: Sequence[Entry], standard: Standard) -> Standings:
+        """Judge any entries with what the archive knows of the env."""
+        return Standings(entries, standard, self.admitted, self.lessons, self.behaviours)
 
     def tests_due(self) -> list[tuple[Entry, int]]:
         """Entries that await a verdict, the most urgent first, each with how many episodes to run next."""
         if (now := self.standings) is None:
             return []
-        due = (~now.member & (now.count < MAX_EPISODES)) | now.inherited
-        if now.leader is not None and now.margin[now.leader] < 0 and not now.inherited[now.leader]:
+        due = ~now.passed & (now.count < MAX_EPISODES)
+        if (index := now.reference) is not None and now.count[index] >= now.minimum[index]:
+            # The level rests on its mean, so that is worth making sharp, but not at any price.
+            affordable = now.count[index] < 4 * now.minimum[index] or now.count[index] < now.count.sum() / 4
+            due[index] &= now.margin[index] > 0 and (affordable or not now.member[index])
+        if now.leader is not None and now.margin[now.leader] < 0:
             due[now.leader] = False
-        # What could raise the level comes first, since it may spare testing the rest.
+        # What could move the level comes first, since it may spare testing the rest.
         urgent = now.inherited | (now.mean - now.error > now.best_mean + now.slack / 2)
-        needed = now.needed(now.margin)
-        effort = np.where(now.tested, np.minimum(needed, MAX_EPISODES), now.minimum)
+        urgent[[] if now.reference is None else now.reference] = True
+        effort = np.where(now.tested, np.minimum(now.needed(now.margin), MAX_EPISODES), now.minimum)
         order = np.lexsort((-now.mean, np.where(urgent, -1, effort)))
-        # At most doubling keeps both the number of looks and the overshoot small.
-        sizes = np.where(now.inherited, 1, np.clip(np.ceil(needed), 2, np.maximum(2, now.count)))
-        sizes = np.where(now.count > 3 * now.minimum, np.minimum(sizes, now.count // 2), sizes)
-        return [(now.entries[index], int(sizes[index])) for index in order[due[order]]]
+        sizes = now.look_sizes()
+        return [(now.entries[index], int(sizes[index])) for index in order[(due | now.inherited)[order]]]
 
     def next_audit(self) -> tuple[Entry, int] | None:
-        """A member to test further: in turn the least tested, the best, the leader, and the two that may be safest."""
+        """A member to test further: by turns the least tested, the least certain, the best and the safest."""
         now = self.standings
         if now is None or now.leader is None:
             return None
@@ -145,7 +153,8 @@ class Archive:
         eligible &= now.count < MAX_EPISODES
         if not eligible.any():
             return None
-        orders = [-now.count, now.mean, -now.count, now.mean - ENTER * now.error, now.safety(ENTER), now.safety(-ENTER)]
+        doubt = now.error / np.maximum(now.margin, 1e-100)
+        orders = [-now.count, now.mean, doubt, now.safety(0), now.mean - ENTER * now.error, doubt, now.safety(-1)]
         self.audits += 1
         index = int(np.argmax(np.where(eligible, orders[self.audits % len(orders)], -np.inf)))
         return now.entries[index], int(max(2, now.minimum[index] // 4))
@@ -165,51 +174,73 @@ class Archive:
             for ticket, entry in self.entries.items()
         }
 
-    def _stand(self) -> Standings:
-        entries = list(self.entries.values())
-        return Standings(
-            entries, self.standard, self.admitted, self.fallen, self.behaviours, self.behaviour_variance
-        )
-
-    def _hopeless(self, now: Standings, worth: float) -> list[int]:
+    def _hopeless(self, now: Standings, worth: float) -> np.ndarray:
         if now.leader is None:
-            return []
+            return np.zeros(len(now.entries), bool)
         # Hope lasts longer where episodes are cheap, or where the set does not show that better can be had.
         patience = np.clip(20 / np.maximum(now.length, 1), 0.5 if len(now.members) > 1 else 1, 2.5)
         hope = now.mean + patience * now.error
-        contends = (now.mean > now.best_mean + now.rounding) & (now.count < 4 * now.minimum)
-        contends |= now.mean - now.error > now.best_mean + now.rounding
         # A steady entry below a lucky leader's level may yet take the lead.
         needed = now.needed(hope - np.where(now.steady, now.low_level, now.level))
-        costly = (needed > now.minimum) & (needed * now.length > worth)
-        hopeless = np.where(now.tested, costly | (now.count >= MAX_EPISODES), hope < now.low_level)
+        costly = np.isinf(needed) if not len(now.members) else needed > worth / np.maximum(now.length, 1)
+        hopeless = np.where(now.tested, (costly & (needed > now.minimum)), hope < now.low_level)
+        hopeless |= now.count >= MAX_EPISODES
         waiting = np.flatnonzero(~now.member & now.tested)
         if len(waiting) and len(now.members):
             hopeless[waiting] |= (now.separation(now.positions[waiting])[:, now.members] <= 1).any(1)
+        # An entry that has slipped out of the set may only need more episodes, as after a catastrophe elsewhere.
+        hopeless &= ~(now.was_member & (now.margin > 0))
+        contends = (now.mean > now.best_mean + now.rounding) & (now.count < 4 * now.minimum)
+        contends |= now.mean - now.error > now.best_mean + now.rounding
         hopeless &= ~now.member & ~contends & ~now.inherited
         if (excess := len(now.members) - self.capacity) > 0:
             hopeless[now.members[np.argsort(now.mean[now.members])[:excess]]] = True
         hopeless[now.leader] = False
-        return np.flatnonzero(hopeless | self._redundant(now)).tolist()
+        return hopeless & ~now.anchor
 
     def _redundant(self, now: Standings) -> np.ndarray:
         """Of a new member and an older one that is its twin, the new one, unless it is clearly the better."""
         redundant = np.zeros(len(now.entries), bool)
-        settled = np.array([entry.evidence.ticket in self.admitted for entry in now.entries]) & now.member
+        settled = (now.was_member | now.anchor) & now.member
         for index in np.flatnonzero(now.member & ~settled):
             twins = settled & (now.separation(now.positions[[index]])[0] <= 1 / 4)
+            if now.blur:
+                twins |= self._copies(now, now.entries[index].evidence, settled)
             if (now.mean[index] - ENTER * now.error[index] > now.mean[twins] + now.rounding).all():
-                redundant |= twins
-                settled = settled & ~twins
+                redundant |= twins & ~now.anchor
+                settled &= ~redundant
                 settled[index] = True
             else:
                 redundant[index] = True
         return redundant
 
-    def _compare_with_inheritance(self, entry: Entry) -> None:
+    def _copies(self, now: Standings, evidence: Evidence, among: np.ndarray) -> np.ndarray:
+        """The entries that only noise tells from this policy: they take the same actions on its path and their own."""
+        distances = now.separation(evidence.behaviour[None] / now.scale)[0]
+        noise = now.blur / RADIUS**2 * (1 / len(evidence.outcomes) + 1 / now.divisor)
+        near = np.flatnonzero(among & (distances <= 1 + 4 * noise))
+        near = near[np.argsort(distances[near])[:N_LOOKALIKES]]
+        copies = np.zeros(len(now.entries), bool)
+        others = [now.entries[index].evidence for index in near]
+        for index, other, agrees in zip(near, others, self._repeat(others, evidence), strict=True):
+            copies[index] = agrees and self._repeat([evidence], other)[0]
+        return copies
+
+    def _repeat(self, policies: Sequence[Evidence], model: Evidence) -> np.ndarray:
+        """Whether each policy takes the actions that ``model`` took on its path."""
+        if not policies:
+            return np.zeros(0, bool)
+        features, inputs = self.behaviours.features, model.path.observations
+        weights = np.array([policy.weights for policy in policies])
+        outputs = self.actor.outputs(weights, np.broadcast_to(inputs, (len(policies), *inputs.shape)))
+        actions = features.actions(self.actor.decode(outputs.reshape(-1, outputs.shape[-1])))
+        differences = actions.reshape(len(policies), -1) - features.actions(model.path.actions).ravel()
+        return np.abs(differences).max(1) <= 1e-3
+
+    def _compare_with_inheritance(self, entry: Entry, now: Standings) -> None:
         returns = entry.evidence.net_returns(self.utility.cost_weight)
         old, new = returns[: entry.inherited], returns[entry.inherited :]
-        variance = max(old.var(), new.var(), self.standings.pooled / len(old) if self.standings else 0)
+        variance = max(old.var(), new.var(), now.pooled / len(old))
         gap = max(abs(new.mean() - old.mean()) - 1e-6 * np.abs(old).max(), 0)
         error = math.sqrt(variance * (1 / len(old) + 1 / len(new)))
         if (gap > 5 * error and len(new) >= 6) or (gap > 3 * error and len(new) >= 16):

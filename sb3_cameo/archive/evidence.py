@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sb3_cameo.rollouts import Episode, Transitions
+from sb3_cameo.utility import MeanReturn
 
 # Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values.
 RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
@@ -38,6 +39,10 @@ class Evidence:
         """Each episode's return, less its weighted cost."""
         returns = self.outcomes[:, RETURN]
         return returns - cost_weight * self.outcomes[:, COST] if cost_weight else returns
+
+    def values(self, utility: MeanReturn) -> np.ndarray:
+        """The utility's value of each episode."""
+        return utility.values(self.net_returns(utility.cost_weight))
 
     def extended(self, outcomes: np.ndarray, behaviours: np.ndarray) -> "Evidence":
         """This evidence with more episodes."""

@@ -35,7 +35,7 @@ def order_members(now: Standings, select: Select, n: int, own_units: bool = Fals
     elif select == "safest":
         order = np.lexsort((-now.mean[members], -now.tail(-ENTER)[members], -now.safety(-ENTER)[members]))
     else:
-        order = farthest_first(now.positions[members], int(np.argmax(now.mean[members])), n)
+        order = farthest_first(now.positions[members], int(np.lexsort((now.mean[members], now.anchor[members]))[-1]), n)
     return members[order[:n]].tolist()
 
 

@@ -1,7 +1,7 @@
 """The sequential test: which entries are near-optimal on the evidence so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,16 +14,22 @@ from sb3_cameo.utility import CVaR, MeanReturn
 ENTER, STAY = 2.2, 1.2
 # More are asked for as near misses outnumber members, since each near miss was a chance of a false pass.
 MULTIPLICITY = 0.3
+# And up to this many more while the error is above this share of the gap, where a high mean is most likely luck.
+VAGUE, RESOLUTION = 2.0, 0.04
 # An entry's variance is pulled up towards the median one, as if by this many episodes.
 TYPICAL_WEIGHT = 30
 # Every member has had this many steps of fresh episodes, within these bounds on their number.
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
 FLAWLESS = 6
+# However large a catastrophe, this many episodes will do, as they do for the policy that sets the level.
+MANY_EPISODES = 4096
 # Standard errors by which the leader's mean may be luck.
 LEADER_LUCK = 1.5
 # The gap to random policies counts for at most this many times the best policy's gross reward.
 GAP_LIMIT = 6
+# The ticket of the trained policy that `from_model` starts from.
+ANCHOR = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +50,7 @@ class Entry:
     @cached_property
     def values(self) -> np.ndarray:
         """The utility's value of each episode."""
-        return self.utility.values(self.evidence.net_returns(self.utility.cost_weight))
+        return self.evidence.values(self.utility)
 
     @property
     def length(self) -> float:
@@ -86,24 +92,36 @@ class Standard:
     tolerance: float
     baseline: float = -np.inf
 
-    def slack(self, best: float, gross: float, noise: float) -> float:
-        """How far below the best a near-optimal policy may be."""
-        return self.tolerance * min(max(best - self.baseline, noise), GAP_LIMIT * gross)
+
+@dataclass
+class Lessons:
+    """
+    What the tests so far have shown of the env, beyond the entries that remain.
+
+    :param squares: Squared deviations of the returns of the entries dropped lately
+    :param degrees: Their degrees of freedom
+    :param near_misses: Entries dropped after a long test that ended just short of the level
+    :param catastrophe: The largest rare loss seen that dwarfs the gap between the best and random policies
+    :param behaviour_variance: Variance of each behaviour coordinate between episodes of one policy
+    """
+
+    squares: float = 0.0
+    degrees: float = 0.0
+    near_misses: int = 0
+    catastrophe: float = 0.0
+    behaviour_variance: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
 
 class Standings:
     """
     A snapshot of the archive, with one array element for each entry.
 
-    An entry's variance is its own plus one imaginary episode of the ``pooled`` variance. So a policy that has been
-    lucky in a few episodes needs more of them once any other has shown how badly an episode can go.
+    An entry's variance is its own plus one imaginary episode of the ``pooled`` variance, or of the worst catastrophe.
+    So a policy that has been lucky needs more episodes once any other has shown how badly one can go.
 
     :param entries: The entries, at least one
     :param standard: What near-optimal means
     :param admitted: Tickets of the members so far
-    :param fallen: Of the entries dropped lately: squared deviations and degrees of freedom; then how many passed for
-        near-optimal through the minimum of episodes before they were dropped
-    :param behaviour_variance: Variance of each behaviour coordinate between episodes of one policy
     """
 
     def __init__(
@@ -111,66 +129,96 @@ class Standings:
         entries: Sequence[Entry],
         standard: Standard,
         admitted: frozenset[int],
-        fallen: np.ndarray,
+        lessons: Lessons,
         behaviours: Behaviours,
-        behaviour_variance: np.ndarray,
     ):
         self.entries = entries
+        tickets = [entry.evidence.ticket for entry in entries]
+        self.was_member, self.anchor = np.array([ticket in admitted for ticket in tickets]), np.equal(tickets, ANCHOR)
         columns = np.array([entry.summary for entry in entries]).T
-        self.count, self.mean, squares, self.worst, self.length, gross = columns[:6]
-        self._tail, self._cost, self.inherited = columns[6:8], columns[8:10], columns[10] > 0
-        self.steady = squares == 0
-        self.tested = self.count > 0
+        self.count, self.mean, self.squares, self.worst, self.length, self._gross = columns[:6]
+        self._tail, self._cost, self._n_inherited = columns[6:8], columns[8:10], columns[10]
+        self.tested, self.steady, self.inherited = self.count > 0, self.squares == 0, self._n_inherited > 0
         self.divisor = np.maximum(self.count, 1)
-        self.pooled = max(squares.sum() / max((self.divisor - 1).sum(), 1), fallen[0] / max(fallen[1], 1))
-        measured = self.count >= MIN_EPISODES
-        typical = np.median(squares[measured] / (self.count[measured] - 1)) if measured.any() else 0
-        shrunk = (squares + TYPICAL_WEIGHT * typical) / (self.divisor - 1 + TYPICAL_WEIGHT)
-        # A policy that has never varied in many episodes is not of the typical kind.
-        shrunk[(squares == 0) & (self.count > TYPICAL_WEIGHT)] = 0
-        self.error = np.sqrt(np.maximum((squares + self.pooled) / self.divisor, shrunk) / self.divisor)
-        self.enter = ENTER + MULTIPLICITY * np.log1p(fallen[2] / (1 + len(admitted)))
         self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
-        enough = self.count >= self.minimum
+        self._measure_errors(lessons)
+        self._set_level(standard, lessons)
 
-        #: The entry with the highest lower bound, or None until one has enough episodes.
-        self.leader = _argmax(self.mean - ENTER * self.error, enough)
-        self.best_mean = -np.inf if self.leader is None else float(self.mean[self.leader])
-        best_gross = 0.0 if self.leader is None else float(gross[self.leader])
-        self.slack = standard.slack(self.best_mean, best_gross, np.sqrt(self.pooled)) if best_gross else 0.0
-        # VecEnvs round rewards to float32.
-        self.rounding = 2e-7 * best_gross
-        level = self.best_mean - self.slack if standard.target is None else standard.target
-        self.level = level - self.rounding
-
-        #: The lowest that the level may turn out to be, since a leader can be lucky.
-        self.low_level = self.level
-        if standard.target is None and self.leader is not None:
-            self.low_level -= LEADER_LUCK * self.error[self.leader] * (squares[self.leader] > 0)
-
+        self._resolution = RESOLUTION * self.gap + 1e-100
+        vagueness = np.clip(self.error / self._resolution - 1, 0, 1)
+        self._least_enter = ENTER + MULTIPLICITY * np.log1p(lessons.near_misses / (1 + len(admitted)))
+        self.enter = self._least_enter + VAGUE * vagueness
         self.margin = self.mean - self.level
-        was_member = np.array([entry.evidence.ticket in admitted for entry in entries])
-        flawless = (self.worst >= self.level) & (self.count >= FLAWLESS * self.minimum)
-        self.member = enough & ((self.margin >= np.where(was_member, STAY, self.enter) * self.error) | flawless)
-        if standard.target is None and self.leader is not None:
-            self.member[self.leader] = True
+        cleared = self.margin >= np.where(self.was_member, STAY, self.enter) * self.error
+        flawless = (self.worst >= self.level) & (self.count >= self._flawless_count)
+        self.passed = (self.count >= self.minimum) & (cleared | flawless)
+        self.member = self.passed.copy()
+        # A policy that sets the level meets it, unless its mean may be hiding a catastrophe.
+        if self.reference is not None and self.leader is not None:
+            self.member[self.reference] |= not lessons.catastrophe or self.count[self.reference] >= MANY_EPISODES
         self.members = np.flatnonzero(self.member)
-        self.admitted = frozenset(entries[index].evidence.ticket for index in self.members)
+        self.admitted = frozenset(tickets[index] for index in self.members)
         #: The member with the highest mean or, with no members, the leader.
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
 
         raw = np.array([entry.evidence.behaviour for entry in entries])
         self.scale = behaviours.scale(raw)
         self.positions = raw / self.scale
-        self.blur = float((behaviour_variance / np.square(self.scale)).sum())
+        self.blur = float((lessons.behaviour_variance / np.square(self.scale)).sum())
+
+    def _measure_errors(self, lessons: Lessons) -> None:
+        own = self.squares.sum() / max((self.divisor - 1).sum(), 1)
+        self.pooled = max(own, lessons.squares / max(lessons.degrees, 1))
+        self._imagined = max(self.pooled, lessons.catastrophe**2)
+        measured = self.count >= MIN_EPISODES
+        typical = np.median(self.squares[measured] / (self.count[measured] - 1)) if measured.any() else 0
+        shrunk = (self.squares + TYPICAL_WEIGHT * typical) / (self.divisor - 1 + TYPICAL_WEIGHT)
+        # A policy that has never varied in many episodes is not of the typical kind.
+        shrunk[self.steady & (self.count > TYPICAL_WEIGHT)] = 0
+        self.error = np.sqrt(np.maximum((self.squares + self._imagined) / self.divisor, shrunk) / self.divisor)
+
+    def _set_level(self, standard: Standard, lessons: Lessons) -> None:
+        enough = self.count >= self.minimum
+        #: The entry with the highest lower bound, or None until one, and any anchor, has enough episodes.
+        self.leader = _argmax(self.mean - ENTER * self.error, enough) if enough[self.anchor].all() else None
+        #: Without a target, the entry to which the level is relative.
+        self.reference = None if standard.target is not None else _argmax(self.mean, self.anchor)
+        if standard.target is None and self.reference is None:
+            self.reference = self.leader
+        self.best_mean, self.gap, self.rounding, level = -np.inf, 0.0, 0.0, -np.inf
+        if self.leader is not None:
+            self.best_mean = float(self.mean[self.leader])
+            index = self.leader if self.reference is None else self.reference
+            gap = max(self.mean[index] - standard.baseline, np.sqrt(self.pooled))
+            self.gap = float(min(gap, GAP_LIMIT * self._gross[index]))
+            # VecEnvs round rewards to float32.
+            self.rounding = 2e-7 * float(self._gross[index])
+            level = self.mean[index] - standard.tolerance * self.gap
+        self.slack = standard.tolerance * self.gap
+        self.level = float(level if standard.target is None else standard.target) - self.rounding
+        #: The lowest that the level may turn out to be, since the reference can be lucky.
+        self.low_level = self.level
+        if self.reference is not None and (lessons.catastrophe or not self.steady[self.reference]):
+            self.low_level -= LEADER_LUCK * self.error[self.reference]
+        # Enough episodes to have met a catastrophe that is frequent enough to cost a twentieth of the gap.
+        exposure = 60 * lessons.catastrophe / self.gap if self.gap else 0
+        self._flawless_count = np.maximum(FLAWLESS * self.minimum, min(exposure, MANY_EPISODES))
+
+    def look_sizes(self) -> np.ndarray:
+        """The episodes to run next for each entry. At most doubling keeps both the looks and the overshoot few."""
+        sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(2, self.count))
+        sizes = np.where(self.count > 3 * self.minimum, np.minimum(sizes, self.count // 2), sizes)
+        # On a new env, one episode confirms an entry, unless it comes as a surprise.
+        return np.where(self.inherited, np.where(self.count > self._n_inherited, 5, 1), sizes).astype(int)
 
     def needed(self, margin: np.ndarray) -> np.ndarray:
         """About how many more episodes each entry needs to pass, if this is its true margin."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            ratio = np.where(margin > 0, self.enter * self.error / margin, np.inf)
+            vague, sharp = self.enter / margin, np.maximum(self._least_enter / margin, 1 / self._resolution)
+            ratio = np.where(margin > 0, np.minimum(vague, sharp) * self.error, np.inf)
             # The error of an entry that never varies is all borrowed, and falls faster.
             needed = self.divisor * np.where(self.steady, ratio, np.square(ratio))
-        needed = np.where(self.worst >= self.level, np.minimum(needed, FLAWLESS * self.minimum), needed)
+        needed = np.where(self.worst >= self.level, np.minimum(needed, self._flawless_count), needed)
         return np.maximum(needed, self.minimum) - self.count
 
     def separation(self, positions: np.ndarray) -> np.ndarray:
@@ -196,7 +244,7 @@ class Standings:
 
     def tail(self, errors: float) -> np.ndarray:
         """Each entry's CVaR, moved by this many standard errors."""
-        return self._tail[0] + errors * np.sqrt(self._tail[1] + self.pooled / CVaR().alpha ** 2) / self.divisor
+        return self._tail[0] + errors * np.sqrt(self._tail[1] + self._imagined / CVaR().alpha ** 2) / self.divisor
 
 
 def _mean_and_squares(values: np.ndarray) -> tuple[float, float]:

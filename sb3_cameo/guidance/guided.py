@@ -58,7 +58,12 @@ class GuidedMove(Move):
 
 
 def _follow_table(
-    rng: np.random.Generator, position: np.ndarray, step: float, path: Transitions, critic: TableCritic, context: Context
+    rng: np.random.Generator,
+    position: np.ndarray,
+    step: float,
+    path: Transitions,
+    critic: TableCritic,
+    context: Context,
 ) -> np.ndarray:
     basis, actor = context.basis, context.basis.actor
     values = critic.hopeful_values if critic.hopeful and rng.random() < 0.5 else critic.values

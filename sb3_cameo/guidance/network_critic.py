@@ -54,7 +54,9 @@ class NetworkCritic(Critic):
             length = len(episode.rewards)
             later = np.minimum(np.arange(length) + N_STEPS, length)
             rewards = np.convolve(episode.rewards, GAMMA ** np.arange(N_STEPS)[::-1])[N_STEPS - 1 :]
-            discounts = GAMMA ** (later - np.arange(length)) * ((later < length) | (episode.ending != Ending.TERMINATED))
+            discounts = GAMMA ** (later - np.arange(length)) * (
+                (later < length) | (episode.ending != Ending.TERMINATED)
+            )
             inputs, actions = episode.observations, self.features.actions(episode.actions)
             rows = np.column_stack([inputs[:-1], inputs[later], actions, rewards, discounts])
             self._replay[(self._n_stored + np.arange(length)) % len(self._replay)] = rows

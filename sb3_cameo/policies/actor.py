@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 import numpy as np
@@ -37,7 +37,7 @@ class Actor:
     The encoder's outputs are called *inputs*: float32 vectors or, when the policy is ``tabular``, state indices.
 
     :param policy: The policy. ``load`` writes into it.
-    :param last_layer_only: Whether the hidden layers belong to the encoder too
+    :param last_layer_only: Whether the hidden layers are shared too
     """
 
     def __init__(self, policy: BasePolicy, last_layer_only: bool = False):
@@ -59,13 +59,13 @@ class Actor:
                 self.n_weights = span.stop
             else:
                 self.layers[-1].activations.append(_as_array_function(module))
-        self.n_inputs = self.layers[0].linear.in_features
+        self.n_inputs = cast(nn.Linear, modules[linears[0]]).in_features
         self.decode = action_decoder(policy.action_space, self.squash)
 
         space = policy.observation_space
         flattens = type(self._extractor) in (FlattenExtractor, CombinedExtractor)
         self._flatten = _flattener(space) if flattens else None
-        self.tabular = flattens and isinstance(space, spaces.Discrete) and not self._trunk
+        self.tabular = flattens and isinstance(space, spaces.Discrete) and not last_layer_only
         self._first_state = int(space.start) if isinstance(space, spaces.Discrete) else 0
 
     def encode(self, observations: Any) -> np.ndarray:
@@ -73,13 +73,15 @@ class Actor:
         if self.tabular:
             return observations - self._first_state if self._first_state else observations
         if self._flatten is not None:
-            inputs = self._flatten(observations)
-        else:
-            # ActorCriticPolicy's override returns the critic's features too.
-            owner = CameoPolicy if isinstance(self.policy, CameoPolicy) else BaseModel
-            with th.no_grad():
-                tensors = obs_as_tensor(observations, self.policy.device)
-                inputs = owner.extract_features(self.policy, tensors, self._extractor).cpu().numpy()  # type: ignore[arg-type]
+            return self._flatten(observations)
+        # ActorCriticPolicy's override returns the critic's features too.
+        owner = CameoPolicy if isinstance(self.policy, CameoPolicy) else BaseModel
+        with th.no_grad():
+            tensors = obs_as_tensor(observations, self.policy.device)
+            return owner.extract_features(self.policy, tensors, self._extractor).cpu().numpy()  # type: ignore[arg-type]
+
+    def trunk(self, inputs: np.ndarray) -> np.ndarray:
+        """What the first sampled layer sees: the inputs, after any shared hidden layers."""
         for function in self._trunk:
             inputs = function(inputs)
         return inputs
@@ -106,6 +108,8 @@ class Actor:
         ][:n_layers]
 
         def forward(values: np.ndarray) -> np.ndarray:
+            if self._trunk:
+                values = self.trunk(values)
             for matrix, bias, activations, look_up in steps:
                 values = matrix[rows, values] if look_up else values @ matrix
                 values += bias
@@ -150,8 +154,7 @@ class Actor:
 
     def check_against_predict(self) -> None:
         """Refuse a policy whose ``predict`` does something that the batched pass does not."""
-        space = copy.deepcopy(self.policy.observation_space)
-        space.seed(0)
+        space = self.policy.observation_space
         name = type(self.policy).__name__
         parts = [*(space.spaces.values() if isinstance(space, spaces.Dict) else [space]), self.policy.action_space]
         if not isinstance(self.policy, CameoPolicy) and any(np.any(getattr(part, "start", 0)) for part in parts):
@@ -161,12 +164,7 @@ class Actor:
             raise ValueError(f"{name} cannot squash unbounded actions: pass squash_output=False in policy_kwargs.")
         weights = np.random.default_rng(0).normal(0, 0.3, self.n_weights).astype(np.float32)
         probe = Actor(self.export(weights), self.last_layer_only)
-        samples = [_tame_sample(space) for _ in range(8)]
-        batch: Any = (
-            {key: np.stack([sample[key] for sample in samples]) for key in space}
-            if isinstance(space, spaces.Dict)
-            else np.stack(samples)
-        )
+        batch = _sample_batch(space)
         inputs = probe.encode(batch)
         if not self.tabular and inputs.shape[1:] != (self.n_inputs,):
             raise ValueError(
@@ -175,11 +173,30 @@ class Actor:
             )
         actions = probe.decode(probe.outputs(probe.read()[None], inputs[None])[0])
         expected, _ = probe.policy.predict(batch, deterministic=True)
-        if np.abs(actions - expected).max() > 1e-2 * max(np.abs(expected).max(), 1e-6):
+        if not _close(actions, expected):
             raise ValueError(
                 f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
                 "Recurrent policies and policies that override the forward pass are not supported."
             )
+
+
+def act_alike(first: BasePolicy, second: BasePolicy) -> bool:
+    """Whether two policies take the same deterministic actions on some random observations."""
+    batch = _sample_batch(first.observation_space)
+    return _close(first.predict(batch, deterministic=True)[0], second.predict(batch, deterministic=True)[0])
+
+
+def _close(actions: np.ndarray, expected: np.ndarray) -> bool:
+    return bool(np.abs(actions - expected).max() <= 1e-2 * max(np.abs(expected).max(), 1e-6))
+
+
+def _sample_batch(space: spaces.Space) -> Any:
+    space = copy.deepcopy(space)
+    space.seed(0)
+    samples = [_tame_sample(space) for _ in range(8)]
+    if isinstance(space, spaces.Dict):
+        return {key: np.stack([sample[key] for sample in samples]) for key in space}
+    return np.stack(samples)
 
 
 def _tame_sample(space: spaces.Space) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.anatomy import dissect
 
 # Lets a prior draw reach the ends of a squashed action range.
 BOX_OUTPUT_GAIN = 2.0
@@ -46,6 +47,27 @@ class Basis:
     def unit(cls, actor: Actor) -> "Basis":
         """The basis for inputs that are already standard."""
         return cls(actor, np.zeros(actor.n_inputs), np.ones(actor.n_inputs), np.zeros(actor.n_weights, np.float32))
+
+    @classmethod
+    def standardising(cls, actor: Actor, inputs: np.ndarray) -> "Basis":
+        """The basis for inputs like these."""
+        unit = cls.unit(actor)
+        return unit if actor.tabular else cls(actor, *input_statistics(inputs), unit.origin)
+
+    @classmethod
+    def around(cls, actor: Actor, weights: np.ndarray, inputs: np.ndarray) -> "Basis":
+        """The basis centred on trained weights, in which a prior draw changes the outputs by half their spread."""
+        outputs = actor.outputs(weights[None], inputs[None])[0]
+        if isinstance(actor.policy.action_space, spaces.Box):
+            spread = float(np.sqrt(np.square(outputs).mean())) / BOX_OUTPUT_GAIN
+        else:
+            # Only differences between a choice's outputs decide it, and Q values share a large offset.
+            spread = float((outputs - outputs.mean(1, keepdims=True) * (outputs.shape[1] > 1)).std())
+        mean, scale = input_statistics(actor.trunk(inputs))
+        if len(dissect(actor.policy).modules) > len(actor.modules):
+            # A hidden unit that was nearly still on these inputs may swing widely on others.
+            scale = np.maximum(scale, np.median(scale))
+        return cls(actor, mean, scale, weights, spread / 2 or 1.0)
 
     @cached_property
     def factors(self) -> np.ndarray:

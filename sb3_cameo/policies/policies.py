@@ -39,6 +39,7 @@ class CameoPolicy(BasePolicy):
     :param features_extractor_kwargs: Keyword arguments of the features extractor
     :param normalize_images: Whether to divide images by 255
     :param squash_output: Whether bounded Box actions go through tanh. Otherwise they are clipped.
+    :param output_limit: If given, the last layer's outputs are clipped to this size, as SAC with gSDE does
     """
 
     default_net_arch: ClassVar[list[int]] = [16]
@@ -54,6 +55,7 @@ class CameoPolicy(BasePolicy):
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
         squash_output: bool = True,
+        output_limit: float | None = None,
     ):
         # The base class is not told of the squashing, or `predict` would rescale a second time.
         super().__init__(
@@ -86,6 +88,9 @@ class CameoPolicy(BasePolicy):
         self.action_net = nn.Sequential(
             *create_mlp(self.features_extractor.features_dim, n_outputs(action_space), self.net_arch, activation_fn)
         )
+        self.output_limit = output_limit
+        if output_limit is not None:
+            self.action_net.append(nn.Hardtanh(-output_limit, output_limit))
         self.set_training_mode(False)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -95,6 +100,7 @@ class CameoPolicy(BasePolicy):
             "features_extractor_class": self.features_extractor_class,
             "features_extractor_kwargs": self.features_extractor_kwargs,
             "squash_output": self.squash,
+            "output_limit": self.output_limit,
         }
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,17 @@ class Rollouts:
     def n_queued(self) -> int:
         """Jobs that have not started."""
         return len(self._queue)
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[list[Episode]]:
+        """Run just these jobs to their ends. After each step, yield the episodes that it finished."""
+        self.submit(jobs)
+        n_left = len(jobs)
+        while n_left:
+            if self.hungry:
+                self.submit([])
+            self.digest(self.step())
+            n_left -= len(finished := self.collect())
+            yield finished
 
     def step(self) -> dict[str, Any]:
         """Step every env once, and return what SB3 callbacks expect to find. Follow it with ``digest``."""

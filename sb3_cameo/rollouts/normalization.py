@@ -1,8 +1,10 @@
 """Keeps a VecNormalize from changing what stored weights do."""
 
+import copy
+
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 
 def snapshot(wrapper: VecNormalize | None) -> dict[str, np.ndarray]:
@@ -31,6 +33,19 @@ def freeze(wrapper: VecNormalize | None, frozen: dict[str, np.ndarray]) -> None:
         wrapper.clip_obs, wrapper.epsilon = frozen["settings"].tolist()
         for name, rms in _statistics(wrapper).items():
             rms.mean, rms.var = frozen[name].copy()
+
+
+def with_frozen_copy(env: VecEnv, source: VecNormalize | None) -> VecEnv:
+    """``env`` under a frozen copy of the statistics of ``source``, or else of its own. Neither wrapper changes."""
+    own = unwrap_vec_normalize(env)
+    if (source := source or own) is None:
+        return env
+    if own is not None and own is not env:
+        raise ValueError("VecNormalize must be the env's outermost wrapper, so that a frozen copy can take its place.")
+    wrapper = copy.deepcopy(source)
+    wrapper.set_venv(env if own is None else own.venv)
+    wrapper.training = False
+    return wrapper
 
 
 def repair(wrapper: VecNormalize | None) -> None:

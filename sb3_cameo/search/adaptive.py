@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sb3_cameo.archive.archive import Archive
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.standings import Standings
 from sb3_cameo.mcmc.tempering import ladder, resample, score_spread
@@ -49,6 +50,8 @@ class AdaptiveChains(Chains):
         self.costs = np.ones(settings.n_chains)
         #: The most that any episode gained from some step on.
         self.max_rise = 0.0
+        # The arm behind each nominee that awaits its verdict.
+        self._nominated: dict[int, int] = {}
         self.standings: Standings | None = None
         self.spread, self.noise = 1.0, np.nan
 
@@ -150,6 +153,20 @@ class AdaptiveChains(Chains):
         for chain, state in enumerate(self.states):
             if state is not None and state.ticket == evidence.ticket:
                 self.states[chain] = evidence
+
+    def follow_verdicts(self, trials: Sequence[Trial], archive: Archive) -> None:
+        """Credit each spreading move with the members that it gave, and charge it for their tests."""
+        mixture, now = self.mixtures[SPREAD], archive.standings
+        assert now is not None
+        for trial in trials:
+            if trial.purpose is Purpose.TEST and trial.ticket in self._nominated:
+                mixture.credit(self._nominated[trial.ticket], 0, trial.steps)
+            elif trial.source[0] == SPREAD and trial.ticket in archive.entries:
+                self._nominated[trial.ticket] = trial.source[1]
+                mixture.credit(trial.source[1], 0.05)
+        for ticket in [ticket for ticket in self._nominated if ticket in now.admitted or ticket not in archive.entries]:
+            gain = now.distinctness(archive.entries[ticket].evidence) if ticket in now.admitted else 0
+            mixture.credit(self._nominated.pop(ticket), gain)
 
     def judge(self, trials: Sequence[Trial]) -> list[Trial]:
         for episode in (episode for trial in trials for episode in trial.episodes):

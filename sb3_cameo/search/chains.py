@@ -116,7 +116,9 @@ class Chains:
         if (state := self.states[chain]) is not None:
             return Trial(Purpose.START, state.ticket, state.weights, size, chain=chain)
         position = self.settings.prior.initial(self.rng, (1, self.basis.actor.n_weights))
-        return Trial(Purpose.START, self.new_ticket(), self.basis.to_weights(position)[0], size, chain=chain)
+        return Trial(
+            Purpose.START, self.new_ticket(), self.basis.to_weights(position)[0], size, chain=chain, random=True
+        )
 
     def _candidates(self, chains: np.ndarray, size: int) -> list[Trial]:
         population = self.basis.to_positions(np.array([state.weights for state in self.states if state is not None]))

@@ -18,14 +18,9 @@ SETTLED_STEPS, SETTLED_SHARE = 10_000, 0.25
 
 @dataclass
 class Progress:
-    """
-    Follows the best return and the size of the set. Steps count over the model's whole life.
-
-    :param random_return: The median return of random policies
-    """
+    """Follows the best return and the size of the set. Steps count over the model's whole life."""
 
     steps: int = 0
-    random_return: float = -np.inf
     best: float = -np.inf
     improved_at: int = 0
     size: int = 0
@@ -42,33 +37,20 @@ class Progress:
         """The env steps that a member has cost since the best return last rose."""
         return max(self.steps - self.improved_at, SETTLED_STEPS) / (1 + self.size)
 
-    def settled(self, share: float = SETTLED_SHARE) -> bool:
+    def settled(self) -> bool:
         """Whether the best return has stopped rising."""
-        return self.steps - self.improved_at >= max(SETTLED_STEPS, share * self.steps)
+        return self.steps - self.improved_at >= max(SETTLED_STEPS, SETTLED_SHARE * self.steps)
 
-    def shortfall(self, now: Standings | None, target: float | None, hint: float | None) -> str | None:
-        """Why the task looks unsolved, or None."""
-        if now is None or now.leader is None:
-            return "no policy has been verified yet"
-        best = f"the best verified return, {now.best_mean:.6g},"
-        if target is not None:
-            return None if len(now.members) else f"{best} is not safely above target_return={target:g}"
-        if hint is not None and now.best_mean < hint - now.rounding:
-            return f"{best} is below the env's reward_threshold of {hint:g}"
-        if now.best_mean <= self.random_return + now.rounding:
-            return f"{best} is no better than that of most random policies"
-        return None
-
-    def reason_to_stop(self, since: int, shortfall: str | None, n_members: int) -> str | None:
+    def reason_to_stop(self, since: int, solved: bool, n_members: int) -> str | None:
         """
         Why an open-ended ``learn()`` should end now, or None.
 
         :param since: The value of ``steps`` when it began
+        :param solved: Whether the task looks solved
         """
-        quiet = self.steps - max(self.improved_at, since, 0 if shortfall else self.grew_at)
-        enough = n_members >= GOOD_SET * (1 - (self.steps - since) / CONTENT_AFTER)
-        if shortfall is None and enough and self.settled():
+        if solved and self.settled() and n_members >= GOOD_SET * (1 - (self.steps - since) / CONTENT_AFTER):
             return "it has a good set"
-        if quiet >= (PATIENCE_IF_UNSOLVED if shortfall else max(PATIENCE, self.steps / 4)):
+        quiet = self.steps - max(self.improved_at, since, self.grew_at if solved else 0)
+        if quiet >= (max(PATIENCE, (self.steps - since) / 4) if solved else PATIENCE_IF_UNSOLVED):
             return "it stopped improving"
         return None

@@ -14,7 +14,13 @@ from sb3_cameo.rollouts.engine import Cost
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
-DEFAULT_MOVES = (CrankNicolson(), CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution(), LocalMove(), GuidedMove())
+DEFAULT_MOVES = (
+    CrankNicolson(),
+    CrankNicolson((0.5, 1.0), share=0.1),
+    DifferentialEvolution(),
+    LocalMove(),
+    GuidedMove(),
+)
 
 
 @dataclass

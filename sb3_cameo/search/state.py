@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import Entry
+from sb3_cameo.archive.generator import Generator
+from sb3_cameo.archive.standings import Entry, Lessons
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts import Transitions
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search.adaptive import AdaptiveChains
 from sb3_cameo.search.chains import Chains, Draw
+from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.sampler import Sampler
 from sb3_cameo.search.settings import Settings
-
-COUNTERS = ("last_ticket", "mean_length", "test_credit", "audit_credit")
+from sb3_cameo.search.warm_up import Baseline
 
 
 def dump(sampler: Sampler) -> dict[str, Any]:
@@ -26,9 +27,12 @@ def dump(sampler: Sampler) -> dict[str, Any]:
     basis, archive = sampler.chains.basis, sampler.archive
     state: dict[str, Any] = {
         "rng": json.dumps(sampler.rng.bit_generator.state),
-        "counters": {name: getattr(sampler, name) for name in COUNTERS},
+        "last_ticket": sampler.last_ticket,
+        "mean_length": sampler.mean_length,
+        "examiner": asdict(sampler.examiner),
+        "generator": asdict(sampler.generator),
         "progress": asdict(sampler.progress),
-        "random_returns": sampler.random_returns,
+        "baseline": sampler.baseline.rows,
         "basis": {"mean": basis.mean, "scale": basis.scale, "origin": basis.origin, "gain": basis.gain},
     }
     if archive is None:
@@ -42,8 +46,7 @@ def dump(sampler: Sampler) -> dict[str, Any]:
             "promise": [entry.promise for entry in entries],
             "inherited": [entry.inherited for entry in entries],
             "admitted": sorted(archive.admitted),
-            "fallen": archive.fallen,
-            "behaviour_variance": archive.behaviour_variance,
+            "lessons": asdict(archive.lessons),
         },
     }
 
@@ -51,11 +54,12 @@ def dump(sampler: Sampler) -> dict[str, Any]:
 def restore(settings: Settings, actor: Actor, state: dict[str, Any]) -> Sampler:
     """The inverse of ``dump``. The settings may differ from those saved."""
     sampler = Sampler(settings, actor, np.random.default_rng())
-    for name in COUNTERS:
-        setattr(sampler, name, state["counters"][name].item())
-    sampler.progress = Progress(**{name: value.item() for name, value in state["progress"].items()})
-    sampler.random_returns = state["random_returns"]
-    sampler.chains.basis = basis = replace(sampler.chains.basis, **state["basis"])
+    sampler.last_ticket, sampler.mean_length = state["last_ticket"].item(), state["mean_length"].item()
+    sampler.examiner = Examiner(**_fields(state["examiner"]))
+    sampler.generator = Generator(**_fields(state["generator"]))
+    sampler.progress = Progress(**_fields(state["progress"]))
+    sampler.baseline = Baseline(state["baseline"])
+    sampler.chains.basis = basis = replace(sampler.chains.basis, **_fields(state["basis"]))
     if "archive" in state:
         saved, features = state["archive"], Features(replace(basis, **state["features"]))
         sampler.archive = archive = sampler.start(features, state["chains"].get("curiosity", {}))
@@ -66,11 +70,15 @@ def restore(settings: Settings, actor: Actor, state: dict[str, Any]) -> Sampler:
             )
         }
         archive.admitted = frozenset(saved["admitted"].tolist())
-        archive.fallen, archive.behaviour_variance = saved["fallen"], saved["behaviour_variance"]
+        archive.lessons = Lessons(**_fields(saved["lessons"]))
         archive.settle()
         _restore_chains(sampler.chains, state["chains"])
     sampler.rng.bit_generator.state = json.loads(state["rng"].item())
     return sampler
+
+
+def _fields(saved: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {name: value if value.ndim else value.item() for name, value in saved.items()}
 
 
 def _dump_chains(chains: Chains) -> dict[str, Any]:

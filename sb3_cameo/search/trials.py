@@ -17,6 +17,7 @@ class Purpose(Enum):
     REFRESH = auto()  # more episodes for an incumbent
     CANDIDATE = auto()
     TEST = auto()  # fresh episodes for the archive
+    PROBE = auto()  # a draw of the generator
 
 
 @dataclass(eq=False)
@@ -29,6 +30,7 @@ class Trial:
     :param evidence: What is known of the policy: before the trial, and with its episodes once it has ended
     :param source: The mixture and the arm that proposed a candidate
     :param screened: The log ratio with which a candidate passed the bootstrap's screen
+    :param random: Whether the policy is a random one, whose return belongs in the baseline
     """
 
     purpose: Purpose
@@ -42,6 +44,7 @@ class Trial:
     source: tuple[int, int] = (0, 0)
     log_ratio: float = 0.0
     screened: float = 0.0
+    random: bool = False
     episodes: list[Episode] = field(default_factory=list)
 
     @property

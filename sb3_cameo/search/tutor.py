@@ -1,0 +1,46 @@
+"""When the critic learns, so that tasks that do not need it do not pay for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sb3_cameo.guidance import GuidedMove
+from sb3_cameo.guidance.network_critic import NetworkCritic
+from sb3_cameo.search.adaptive import CLIMB
+from sb3_cameo.search.chains import Chains
+from sb3_cameo.search.progress import Progress
+from sb3_cameo.search.trials import Purpose, Trial
+
+# A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
+CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
+
+
+class Tutor:
+    """Feeds the chains' critic. A table is cheap and always learns; a network learns while it may be of use."""
+
+    def __init__(self, chains: Chains):
+        self.chains = chains
+        self._updates_due = 0.0
+
+    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None) -> None:
+        """
+        :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
+        """
+        critic = self.chains.critic
+        if not isinstance(critic, NetworkCritic):
+            if critic is not None:
+                critic.observe([episode for trial in trials for episode in trial.episodes])
+            return
+        on_trust = critic.n_updates < CRITIC_TRIAL
+        if goal_met or (goal_met is None and not on_trust and progress.settled()):
+            return
+        # Tests repeat one policy, which teaches a network little.
+        searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
+        critic.observe([episode for trial in searches for episode in trial.episodes])
+        if progress.steps > CRITIC_AFTER:
+            effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[CLIMB].share_of(GuidedMove), 0.2, 1)
+            self._updates_due += effort * sum(trial.steps for trial in searches) / STEPS_PER_UPDATE
+        incumbents = [state.weights for state in self.chains.states if state is not None]
+        if self._updates_due >= 32 and incumbents:
+            n_updates, self._updates_due = int(self._updates_due), 0.0
+            critic.train(n_updates, np.array(incumbents))

@@ -1,0 +1,63 @@
+"""What the first episodes show: the scale of the inputs, and how well random policies do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sb3_cameo.rollouts import Ending, Episode
+
+# Warm-up ends after this many episodes, or after two and this many steps.
+WARM_UP_EPISODES, WARM_UP_STEPS = 12, 1500
+# The returns of this many random policies are the baseline.
+N_RANDOM = 32
+
+
+class WarmUp:
+    """Collects observations until there are enough to standardise by."""
+
+    def __init__(self) -> None:
+        self._samples: list[np.ndarray] = []
+        self._steps = 0
+
+    def observe(self, episodes: Sequence[Episode]) -> np.ndarray | None:
+        """Add episodes, and return a sample of all their observations once the warm-up is over."""
+        for episode in episodes:
+            self._samples.append(episode.observations[:: 1 + len(episode.rewards) // 128].copy())
+            self._steps += len(episode.rewards)
+        if len(self._samples) < (2 if self._steps >= WARM_UP_STEPS else WARM_UP_EPISODES):
+            return None
+        samples, self._samples = self._samples, []
+        return np.concatenate(samples)
+
+
+class Baseline:
+    """
+    The returns of random policies.
+
+    :param rows: For each, its return; and the same again, or minus infinity if only CAMEO's cap bounded it
+    """
+
+    def __init__(self, rows: np.ndarray | None = None):
+        self.rows = np.zeros((0, 2)) if rows is None else rows
+
+    def observe(self, episode: Episode, cost_weight: float) -> None:
+        """Add the episode of a random policy, unless there are enough."""
+        if len(self.rows) < N_RANDOM:
+            total = episode.total_reward - cost_weight * episode.cost
+            unbounded = episode.ending == Ending.CAPPED and total < 0
+            self.rows = np.vstack([self.rows, (total, -np.inf if unbounded else total)])
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Their returns."""
+        return self.rows[:, 0]
+
+    @property
+    def typical(self) -> float:
+        """The median return."""
+        return float(np.sort(self.returns)[len(self.rows) // 2]) if len(self.rows) else -np.inf
+
+    @property
+    def poor(self) -> float:
+        """The lower quartile, which does not depend on the cap."""
+        return float(np.sort(self.rows[:, 1])[len(self.rows) // 4]) if len(self.rows) else -np.inf
