@@ -125,6 +125,11 @@ class Fit(NamedTuple):
     distance: float
     errors: float
 
+    @property
+    def passes(self) -> bool:
+        """Whether both are within their limits."""
+        return self.distance <= MAX_DISTANCE and self.errors <= MAX_ERRORS
+
 
 def learn(case: Case, n_iterations: int, seed: int) -> CAMEO:
     """Run a case's chains for a number of iterations each."""
@@ -178,14 +183,13 @@ def report_draws(n_iterations: int) -> None:
     rows, wrong = [], []
     for name, case in (EXACT | CONTROLS).items():
         result = fit(learn(case, n_iterations, seed=1), case.problem)
-        passes = result.distance <= MAX_DISTANCE and result.errors <= MAX_ERRORS
-        wrong += [name] * (passes != (name in EXACT))
+        wrong += [name] * (result.passes != (name in EXACT))
         rows.append(
             {
                 "Case": name if name in EXACT else f"Control: {name}",
                 "Total variation": f"{result.distance:.3f}",
                 "Largest gap, standard errors": f"{result.errors:.1f}",
-                "Draws from f": "yes" if passes else "no",
+                "Draws from f": "yes" if result.passes else "no",
             }
         )
     print_table(rows)

@@ -179,9 +179,10 @@ def _curves(name: str, task_names: tuple[str, ...], variant: str, quantities: di
     def draw(axes: Any, row: int, column: int) -> None:
         key, label = list(quantities.items())[column]
         for seed in SEEDS:
-            axes.plot(run(task_names[row], variant, seed)[key], linewidth=0.8)
+            axes.plot(run(task_names[row], variant, seed)[key], linewidth=0.8, alpha=0.8)
         axes.set(title=f"{task_names[row]}, {variant}", xlabel="iteration", ylabel=label)
-        axes.set_yscale("log" if key == "error" else "linear")
+        if key == "error":
+            axes.set(yscale="log", ylim=(1e-6, 10))
 
     _panels(name, len(task_names), len(quantities), 4.6, draw)
 

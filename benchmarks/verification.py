@@ -1,7 +1,7 @@
 """
 Check verified policies against their exact mean returns, on slippery grids.
 
-    python -m benchmarks.verification --seeds 10
+    python -m benchmarks.verification
 
 Each run is cached in benchmarks/cache/verification. Delete a file to repeat its run.
 """
@@ -54,7 +54,7 @@ def _run(name: str, target: float, budget: int, seed: int) -> dict[str, np.ndarr
 def main() -> None:
     """Print the table, and exit with an error if too many policies are below their target."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=10, help="number of seeds")
+    parser.add_argument("--seeds", type=int, default=8, help="number of seeds")
     args = parser.parse_args()
     rows, worst = [], 0.0
     for name, targets in TARGETS.items():

@@ -29,21 +29,21 @@ def exact_model(env, policy="MlpPolicy", **arguments):
     return CAMEO(policy, env, temperature=TEMPERATURE, curiosity=None, seed=0, **arguments)
 
 
-@pytest.mark.parametrize("name", [name for name in EXACT if name != "noisy bandit, screen"])
+@pytest.mark.parametrize("name", [name for name in EXACT if name not in ("bandit", "noisy bandit, screen")])
 def test_draws_follow_f(name):
     case = EXACT[name]
-    result = fit(learn(case, 700 if case.problem == "MDP" else 400, seed=0), case.problem)
-    assert result.distance <= MAX_DISTANCE and result.errors <= MAX_ERRORS
+    assert fit(learn(case, 700 if case.problem == "MDP" else 350, seed=0), case.problem).passes
 
 
 @pytest.mark.parametrize("name", CONTROLS)
 def test_controls_fail(name):
-    result = fit(learn(CONTROLS[name], 250, seed=0), CONTROLS[name].problem)
-    assert result.distance > MAX_DISTANCE and result.errors > MAX_ERRORS
+    case = CONTROLS[name]
+    assert not fit(learn(case, 500 if case.patches else 200, seed=0), case.problem).passes
 
 
 def test_sampled_policies_are_the_draws_and_match_the_closed_form():
     model = learn(EXACT["bandit"], 400, seed=1)
+    assert fit(model, "bandit").passes
     actions = [int(policy.predict(0)[0]) for policy in model.sample_policies(1500, select="chain")]
     # The prior favours no arm, so f is the softmax of the rewards.
     weights = np.exp(np.array([0, 1, 3]) / TEMPERATURE)

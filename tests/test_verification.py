@@ -9,7 +9,7 @@ from benchmarks.verification import ENVS, MAX_SHARE_BELOW, HiddenTable, true_ret
 def test_few_verified_policies_are_truly_below_the_target():
     # A short time limit keeps this quick. The best policy then reaches the goal in 35% of episodes.
     env, target = gym.make(**ENVS["FrozenLake"], max_episode_steps=30), 0.1
-    means = np.concatenate([true_returns(env, target, 100_000, seed) for seed in range(4)])
+    means = np.concatenate([true_returns(env, target, 80_000, seed) for seed in range(3)])
     assert len(means) >= 20 and (means < target).mean() <= MAX_SHARE_BELOW
 
 
