@@ -15,9 +15,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.scoring import run_episodes
+from benchmarks.sets import Case, path_of
 from benchmarks.tasks import TASKS, Task
 from benchmarks.zoo import train
 from sb3_cameo import CAMEO
@@ -74,9 +74,15 @@ def changed_task(env_id: str, change: str) -> Task:
     return replace(TASKS[env_id], name=name, env_id=name)
 
 
+def learned(env_id: str, seed: int) -> CAMEO:
+    """A run with no settings and no budget. The one that ``benchmarks.sets main`` has cached is the same."""
+    path = path_of(Case(env_id, env_id), seed).with_suffix(".zip")
+    return CAMEO.load(path) if path.exists() else CAMEO("MlpPolicy", env_id, seed=seed).learn()
+
+
 def measure(env_id: str, seed: int) -> dict[tuple[str, str], float]:
     """For one seed, each figure by (change, name). A loss is the return on the unchanged env less that after."""
-    task, model = TASKS[env_id], CAMEO("MlpPolicy", make_vec_env(env_id, 8), seed=seed).learn()
+    task, model = TASKS[env_id], learned(env_id, seed)
     candidates = model.sample_policies()[:N_CANDIDATES]
     singles = {"CAMEO, no picking": (model.policy, None)}
     figures = {("training", "CAMEO steps"): model.num_timesteps, ("training", "candidates"): len(candidates)}

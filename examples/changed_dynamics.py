@@ -2,7 +2,6 @@
 
 import gymnasium as gym
 import matplotlib.pyplot as plt
-from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_cameo import CAMEO
 from sb3_cameo.analysis import profile, rank
@@ -17,7 +16,7 @@ def long_pole():
 
 
 def main(total_timesteps=None, n_episodes=50):
-    model = CAMEO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=0).learn(total_timesteps)
+    model = CAMEO("MlpPolicy", "CartPole-v1", seed=0).learn(total_timesteps)
     policies = model.sample_policies()[:32]
 
     ranking = rank(policies, long_pole(), total_episodes=3 * len(policies), seed=0)

@@ -7,7 +7,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # For each example: the arguments of a short run, and its picture.
 RUNS = {
-    "quickstart": ({}, "cliff_routes.png"),
+    "quickstart": ({"total_timesteps": 120_000}, "cliff_routes.png"),
     "safe_or_fast": (
         {"total_timesteps": 20_000, "n_episodes": 50, "layout": ("...", "...", "SXG")},
         "safe_or_fast.png",

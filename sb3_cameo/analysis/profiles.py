@@ -24,7 +24,7 @@ from sb3_cameo.rollouts.features import Features
 from sb3_cameo.rollouts.horizon import Horizon
 
 # Episodes are summarised and let go once they hold this many numbers.
-BATCH_SIZE = 2**20
+BATCH_SIZE, EPISODE_OVERHEAD = 2**20, 256
 # About this many observations set the scale of the default behaviour descriptor.
 N_SCALING = 1024
 
@@ -78,20 +78,17 @@ class Profiler:
             )
             # Serial numbers wrap round before float32 would merge them.
             jobs = [Job(i, np.array([i, next(self._serials) % 2**24])) for _ in range(n_episodes) for i in indices]
-            rollouts.submit(jobs)
             batch: list[Episode] = []
-            n_left, size = len(jobs), 0
-            while n_left:
-                if rollouts.hungry:
-                    rollouts.submit([])
-                rollouts.digest(rollouts.step())
+            size = 0
+            for finished in rollouts.run(jobs):
                 self.n_steps += self.env.num_envs
-                for episode in rollouts.collect():
-                    batch.append(episode)
-                    n_left, size = n_left - 1, size + episode.observations.size + 256
-                if size > BATCH_SIZE or not n_left:
+                batch += finished
+                size += sum(episode.observations.size + EPISODE_OVERHEAD for episode in finished)
+                if size > BATCH_SIZE:
                     yield batch
                     batch, size = [], 0
+            if batch:
+                yield batch
         finally:
             if normalizer is not None:
                 normalizer.training = was_training
