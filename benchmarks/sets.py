@@ -25,6 +25,7 @@ from benchmarks import zoo
 from benchmarks.scoring import count_distinct, score, shortest_routes_found
 from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO
+from sb3_cameo.rollouts.normalization import with_frozen_copy
 
 N_GENERATED = 40
 
@@ -89,9 +90,7 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         if task.threshold is None:
             own = score([trained.model], replace(task, threshold=0), trained.vec_normalize).means[0]
             task = replace(task, threshold=0.9 * own)
-        if trained.vec_normalize is not None:
-            trained.vec_normalize.set_venv(env)
-            env = trained.vec_normalize
+        env = with_frozen_copy(env, trained.vec_normalize)
     settings = {"seed": seed, **case.settings}
     if case.budget is not None:
         # On our grids a pit can tie with the threshold, and no route scores in between.

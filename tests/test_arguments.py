@@ -86,7 +86,6 @@ def test_numpy_numbers_and_whole_floats_are_accepted(tmp_path):
 def test_the_set_is_never_padded():
     # With the cues in a fixed order, there are exactly four behaviours.
     env = Cue()
-    env.draw = lambda: env.time % 2
     model = solve(env, n=2).learn(5000)
     with pytest.warns(UserWarning, match="fewer than the 50 asked for"):
         policies = model.sample_policies(50)

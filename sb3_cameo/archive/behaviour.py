@@ -11,7 +11,7 @@ from sb3_cameo.rollouts.features import Features
 Descriptor = Callable[[Episode], Any]
 
 # Behaviours further apart than this, in units of the observations' spread, are different.
-RADIUS = 0.15
+RADIUS = 0.12
 # Actions separate policies that see the same things, but count for less than what is seen.
 ACTION_WEIGHT = 0.3
 # One (state, action) pair that only one of two policies visits just separates them.

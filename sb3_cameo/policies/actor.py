@@ -101,23 +101,16 @@ class Actor:
 
     def bind(self, weights: np.ndarray, n_layers: int | None = None) -> ArrayFunction:
         """``outputs`` for fixed storage: later writes to ``weights`` change what the function computes."""
-        rows = np.arange(len(weights))[:, None]
-        steps = [
-            (matrix[:, :-1], matrix[:, -1:], layer.activations, self.tabular and layer is self.layers[0])
-            for matrix, layer in zip(self.matrices(weights), self.layers, strict=True)
-        ][:n_layers]
+        steps: list[ArrayFunction] = list(self._trunk)
+        for matrices, layer in list(zip(self.matrices(weights), self.layers, strict=True))[:n_layers]:
+            steps += [_affine(matrices, self.tabular and layer is self.layers[0]), *layer.activations]
 
         def forward(values: np.ndarray) -> np.ndarray:
-            if self._trunk:
-                values = self.trunk(values)
-            for matrix, bias, activations, look_up in steps:
-                values = matrix[rows, values] if look_up else values @ matrix
-                values += bias
-                for activation in activations:
-                    values = activation(values)
+            for step in steps:
+                values = step(values)
             return values
 
-        return forward
+        return forward if len(weights) > 1 else lambda values: forward(values[0])[None]
 
     def read(self) -> np.ndarray:
         """The policy's present weights."""
@@ -178,6 +171,15 @@ class Actor:
                 f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
                 "Recurrent policies and policies that override the forward pass are not supported."
             )
+
+
+def _affine(matrices: np.ndarray, look_up: bool) -> ArrayFunction:
+    """One layer of each policy. A single policy's has no policy axis, which is faster."""
+    if len(matrices) == 1:
+        matrix, bias = matrices[0, :-1], matrices[0, -1:]
+        return (lambda states: matrix.take(states, 0) + bias) if look_up else lambda values: values.dot(matrix) + bias
+    rows, matrix, bias = np.arange(len(matrices))[:, None], matrices[:, :-1], matrices[:, -1:]
+    return (lambda states: matrix[rows, states] + bias) if look_up else lambda values: values @ matrix + bias
 
 
 def act_alike(first: BasePolicy, second: BasePolicy) -> bool:

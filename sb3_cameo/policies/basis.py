@@ -56,7 +56,7 @@ class Basis:
 
     @classmethod
     def around(cls, actor: Actor, weights: np.ndarray, inputs: np.ndarray) -> "Basis":
-        """The basis centred on trained weights, in which a prior draw changes the outputs by half their spread."""
+        """The basis centred on trained weights, in which a prior draw changes the outputs by their own spread."""
         outputs = actor.outputs(weights[None], inputs[None])[0]
         if isinstance(actor.policy.action_space, spaces.Box):
             spread = float(np.sqrt(np.square(outputs).mean())) / BOX_OUTPUT_GAIN
@@ -67,7 +67,7 @@ class Basis:
         if len(dissect(actor.policy).modules) > len(actor.modules):
             # A hidden unit that was nearly still on these inputs may swing widely on others.
             scale = np.maximum(scale, np.median(scale))
-        return cls(actor, mean, scale, weights, spread / 2 or 1.0)
+        return cls(actor, mean, scale, weights, spread or 1.0)
 
     @cached_property
     def factors(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from sb3_cameo.search.trials import Purpose, Trial
 # Steps of testing allowed for each step of search: while climbing, and while spreading.
 TEST_RATIO, TEST_RATIO_SPREADING = 0.3, 6.0
 # Steps spent on testing members further, and on trying the generator, for each other step.
-AUDIT_RATIO, PROBE_RATIO = 0.08, 0.04
+AUDIT_RATIO, PROBE_RATIO = 0.07, 0.03
 MAX_CREDIT = 20_000
 
 

@@ -9,7 +9,7 @@ from sb3_cameo.archive.standings import Standings
 # An open-ended `learn()` takes at most this many env steps.
 MAX_STEPS = 3_000_000
 # It is content with this many policies at first, and with fewer and fewer until, after this many steps, with any.
-GOOD_SET, CONTENT_AFTER = 400, 1_800_000
+GOOD_SET, CONTENT_AFTER = 400, 1_400_000
 # It gives up after this many steps without progress, or the larger number if the task looks unsolved.
 PATIENCE, PATIENCE_IF_UNSOLVED = 150_000, 2_000_000
 # The best return counts as settled once it has stood for this many steps, and for this share of the run.
