@@ -65,7 +65,7 @@ class Archive:
         positions = np.array([evidence.behaviour for evidence, _ in scored]) / now.scale
         # Only an entry that may be near-optimal itself keeps a similar policy out.
         rivals = now.mean + 2 * now.error >= now.low_level
-        is_new = (now.separation(positions)[:, rivals] > 1).all(1)
+        is_new = now.separation(positions)[:, rivals].min(1, initial=np.inf) > 1
         alike = squared_distances(positions, positions) <= RADIUS**2
         n_waiting = len(now.entries) - len(now.members)
         room = min(max_waiting - n_waiting, self.capacity - len(now.entries)) if math.isfinite(now.level) else 0
@@ -110,7 +110,7 @@ class Archive:
         now = self.stand(list(self.entries.values()), self.standard)
         if worth is not None and len(dropped := np.flatnonzero(self._hopeless(now, worth) | self._redundant(now))):
             lessons = self.lessons
-            for index in dropped:
+            for index in dropped.tolist():
                 del self.entries[now.entries[index].evidence.ticket]
                 if now.count[index] > 1:
                     lessons.squares = FALLEN_MEMORY * lessons.squares + now.squares[index]
@@ -202,7 +202,7 @@ class Archive:
         """Of a new member and an older one that is its twin, the new one, unless it is clearly the better."""
         redundant = np.zeros(len(now.entries), bool)
         settled = (now.was_member | now.anchor) & now.member
-        for index in np.flatnonzero(now.member & ~settled):
+        for index in np.flatnonzero(now.member & ~settled).tolist():
             twins = settled & (now.separation(now.positions[[index]])[0] <= 1 / 4)
             if now.blur:
                 twins |= self._copies(now, now.entries[index].evidence, settled)
@@ -221,7 +221,7 @@ class Archive:
         near = np.flatnonzero(among & (distances <= 1 + 4 * noise))
         near = near[np.argsort(distances[near])[:N_LOOKALIKES]]
         copies = np.zeros(len(now.entries), bool)
-        others = [now.entries[index].evidence for index in near]
+        others = now.evidence(near)
         for index, other, agrees in zip(near, others, self._repeat(others, evidence), strict=True):
             copies[index] = agrees and self._repeat([evidence], other)[0]
         return copies

@@ -47,7 +47,7 @@ class Generator:
 
     def draw(self, rng: np.random.Generator, now: Standings, basis: Basis, n: int) -> np.ndarray:
         """The weights of ``n`` new policies. There must be a member."""
-        members = basis.to_positions(np.array([now.entries[index].evidence.weights for index in now.members]))
+        members = basis.to_positions(np.array([member.weights for member in now.evidence(now.members)]))
         # Every member is used once before any is used twice.
         centres = members[np.resize(rng.permutation(len(members)), n)]
         distances = squared_distances(centres, members)

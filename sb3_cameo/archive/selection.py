@@ -26,7 +26,7 @@ def order_members(now: Standings, select: Select, n: int, own_units: bool = Fals
     """
     members = now.members
     if callable(select):
-        evidence = [now.entries[index].evidence for index in members.tolist()]
+        evidence = now.evidence(members)
         scale = 1 if own_units else now.scale
         keys = apply_key(select, [Record.from_outcomes(e.outcomes, e.behaviour / scale) for e in evidence])
         order = np.lexsort((-now.mean[members], -keys))

@@ -157,7 +157,7 @@ class Standings:
         if self.reference is not None and self.leader is not None:
             self.member[self.reference] |= not lessons.catastrophe or self.count[self.reference] >= MANY_EPISODES
         self.members = np.flatnonzero(self.member)
-        self.admitted = frozenset(tickets[index] for index in self.members)
+        self.admitted = frozenset(tickets[index] for index in self.members.tolist())
         #: The member with the highest mean or, with no members, the leader.
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
 
@@ -203,6 +203,10 @@ class Standings:
         # Enough episodes to have met a catastrophe that is frequent enough to cost a twentieth of the gap.
         exposure = 60 * lessons.catastrophe / self.gap if self.gap else 0
         self._flawless_count = np.maximum(FLAWLESS * self.minimum, min(exposure, MANY_EPISODES))
+
+    def evidence(self, indices: np.ndarray) -> list[Evidence]:
+        """The evidence of these entries."""
+        return [self.entries[index].evidence for index in indices.tolist()]
 
     def look_sizes(self) -> np.ndarray:
         """The episodes to run next for each entry. At most doubling keeps both the looks and the overshoot few."""

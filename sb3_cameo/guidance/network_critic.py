@@ -106,7 +106,7 @@ class NetworkCritic(Critic):
         }
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
-        self._build(*state["inputs"], state["students"])
+        self._build(state["inputs"][0], state["inputs"][1], state["students"])
         for parameters in (self._parameters, self._target_parameters):
             nn.utils.vector_to_parameters(th.tensor(state["network"]), parameters)
         self._reward_scale, self.n_updates = float(state["numbers"][0]), int(state["numbers"][1])

@@ -30,7 +30,7 @@ class TableCritic(Critic):
         # Each edge's code, then its count and its sum of rewards. One more state stands for the end of an episode.
         self._edges: tuple[np.ndarray, np.ndarray] = (np.zeros(0, np.int64), np.zeros((2, 0)))
         self.hopeful = hopeful
-        #: Whether any action has had more than one outcome.
+        #: Whether any action has led to more than one state.
         self.noisy = False
         self._unplanned: list[Episode] = []
         self._unplanned_steps = 0
@@ -73,7 +73,7 @@ class TableCritic(Critic):
         codes, (counts, rewards) = self._edges
         pairs, following = np.divmod(codes, self.shape[0] + 1)
         size = self.values.size
-        visits = np.bincount(pairs, counts, size)
+        visits = np.bincount(pairs, counts, size).astype(float)
         chances, means = counts / visits[pairs], np.bincount(pairs, rewards, size) / np.maximum(visits, 1)
         untried, edge_means = visits == 0, rewards / counts
 

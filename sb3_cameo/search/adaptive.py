@@ -111,7 +111,7 @@ class AdaptiveChains(Chains):
     def _outlying_member(self, now: Standings) -> Evidence:
         rivals = now.members[self.rng.integers(len(now.members), size=TOURNAMENT)]
         if self.curiosity is not None and self.rng.random() < 0.5:
-            appeal = self.curiosity.novelty([now.entries[index].evidence.path for index in rivals])
+            appeal = self.curiosity.novelty([rival.path for rival in now.evidence(rivals)])
         else:
             appeal = -now.crowding(now.positions[rivals] * now.scale)
         return now.entries[rivals[np.argmax(appeal)]].evidence

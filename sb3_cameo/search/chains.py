@@ -212,7 +212,7 @@ class Chains:
 
     def _log_utility(self, chain: int, evidence: Evidence, novelties: dict[int, float]) -> float:
         temperature = self.temperatures[chain]
-        bonus = self.curiosity.log_utility(np.float64(novelties[evidence.ticket]), temperature) if self.curiosity else 0
+        bonus = self.curiosity.log_utility(np.asarray(novelties[evidence.ticket]), temperature) if self.curiosity else 0
         return min(self.score(evidence, temperature), self._plateau(chain)) / temperature + float(bonus)
 
     def score(self, evidence: Evidence, temperature: float) -> float:

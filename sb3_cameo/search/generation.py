@@ -27,7 +27,7 @@ def verified_draws(
     """
     then = archive.standings
     assert then is not None
-    members = [then.entries[index] for index in then.members]
+    members = [then.entries[index] for index in then.members.tolist()]
     standard, template = replace(archive.standard, target=then.level), members[0].evidence.emptied()
     patience = min(PATIENCE * np.median(then.count[then.members]), MAX_EPISODES)
     passed: list[np.ndarray] = []
