@@ -26,6 +26,8 @@ FLAWLESS = 6
 MANY_EPISODES = 4096
 # Standard errors by which the leader's mean may be luck.
 LEADER_LUCK = 1.5
+# A look holds its episodes in memory until all have ended.
+MAX_LOOK_STEPS = 200_000
 # The gap to random policies counts for at most this many times the best policy's gross reward.
 GAP_LIMIT = 6
 # The ticket of the trained policy that `from_model` starts from.
@@ -212,6 +214,7 @@ class Standings:
         """The episodes to run next for each entry. At most doubling keeps both the looks and the overshoot few."""
         sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(2, self.count))
         sizes = np.where(self.count > 3 * self.minimum, np.minimum(sizes, self.count // 2), sizes)
+        sizes = np.minimum(sizes, 2 + MAX_LOOK_STEPS // np.maximum(self.length, 1))
         # On a new env, one episode confirms an entry, unless it comes as a surprise.
         return np.where(self.inherited, np.where(self.count > self._n_inherited, 5, 1), sizes).astype(int)
 
