@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from sb3_cameo.archive.records import Record, Records
 
@@ -63,5 +64,6 @@ def label_points(ax: Axes, points: np.ndarray, labels: Sequence[str]) -> None:
             inside = ax.bbox.x0 * per_point < x + dx - half and x + dx + half < ax.bbox.x1 * per_point
             if inside and all(abs(x + dx - u) > half + w or abs(y + dy - v) > 10 for u, v, w in taken):
                 taken.append((x + dx, y + dy, half))
-                ax.annotate(label, point, (dx, dy), textcoords="offset points", ha="center", va="center", size=9)
+                text = ax.annotate(label, point, (dx, dy), textcoords="offset points", ha="center", va="center", size=9)
+                text.set_path_effects([withStroke(linewidth=3, foreground="white")])
                 break
