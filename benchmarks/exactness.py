@@ -7,7 +7,6 @@ Compare the chains' draws with densities that can be computed, and print the tab
 """
 
 import argparse
-import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from unittest import mock
@@ -220,18 +219,17 @@ def report_bootstrap() -> None:
     print_table(rows)
 
 
-def report_search(budget: int = 100_000) -> None:
+def report_search(budget: int = 60_000) -> None:
     """Print how many policies the default search verifies within a budget, with and without the screen."""
     rows = []
     for name, target in (("CartPole-v1", 475), ("Cliff", -9)):
         for bootstrap in (None, Bootstrap()):
-            sizes, start = [], time.process_time()
+            sizes = []
             for seed in SEEDS:
                 model = CAMEO("MlpPolicy", TASKS[name].make(), target_return=target, bootstrap=bootstrap, seed=seed)
                 now = model.learn(budget, log_interval=None)._sampler.standings
                 sizes.append(0 if now is None else len(now.members))
-            row = {"Task": name, "Screen": "on" if bootstrap else "off", "Verified policies": spread(sizes)}
-            rows.append(row | {"CPU s a run": f"{(time.process_time() - start) / len(SEEDS):.1f}"})
+            rows.append({"Task": name, "Screen": "on" if bootstrap else "off", "Verified policies": spread(sizes)})
     print_table(rows)
 
 

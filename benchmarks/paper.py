@@ -27,7 +27,7 @@ SEEDS = range(5)
 CONTROL, GRIDS = ("CartPole-v1", "Acrobot-v1"), ("Gridworld", "Cliff")
 #: Iterations, and episodes for each estimate. The grids are deterministic, so one episode is exact.
 SIZES = {"CartPole-v1": (150, 2), "Acrobot-v1": (200, 1), "Gridworld": (1000, 1), "Cliff": (1000, 1)}
-DEFAULT_STEPS = 200_000
+DEFAULT_STEPS = 150_000
 #: The additions that each variant has.
 VARIANTS = {
     "Algorithm 1": (),
@@ -196,13 +196,14 @@ def _draw_cosine(axes: Any, row: int, column: int) -> None:
 
 
 def _draw_visits(axes: Any, row: int, column: int, variants: tuple[str, ...]) -> None:
-    visits = np.mean([run(GRIDS[row], variants[column], seed)["visits"] for seed in SEEDS], 0)
-    image = axes.imshow(visits, vmin=0, vmax=100, cmap="Blues")
+    visits = np.sum([run(GRIDS[row], variants[column], seed)["visits"] for seed in SEEDS], 0)
+    # Every policy visits the start, so the largest count is the number of policies.
+    image = axes.imshow(100 * visits / max(visits.max(), 1), vmin=0, vmax=100, cmap="Blues")
     for (y, x), cell in np.ndenumerate(TASKS[GRIDS[row]].make().get_wrapper_attr("desc")):
         axes.text(x, y, cell.decode().strip("."), ha="center", va="center", color="tab:orange", weight="bold")
     axes.set(title=f"{GRIDS[row]}, {variants[column]}", xticks=[], yticks=[])
     if (row, column) == (0, len(variants) - 1):
-        axes.figure.colorbar(image, label="policies, of 100")
+        axes.figure.colorbar(image, label="% of policies")
 
 
 def main() -> None:

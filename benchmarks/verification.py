@@ -27,7 +27,7 @@ ENVS: dict[str, dict[str, Any]] = {
 #: An easy target, and one close to the optimum.
 TARGETS = {"FrozenLake": (0.3, 0.65), "CliffWalking": (-95.0, -70.0)}
 #: Env steps of a run with each kind of target.
-BUDGETS = (100_000, 300_000)
+BUDGETS = (70_000, 250_000)
 
 
 class HiddenTable(gym.Env):
