@@ -195,7 +195,13 @@ class Standings:
             self.gap = float(min(gap, GAP_LIMIT * self._gross[index]))
             # VecEnvs round rewards to float32.
             self.rounding = 2e-7 * float(self._gross[index])
-            level = self.mean[index] - standard.tolerance * self.gap
+            # The best of many noisy means is too high, and would turn members out until further tests corrected it.
+            luck = (
+                0
+                if self.steady[index] or self.anchor[index]
+                else min(self.error[index], standard.tolerance * self.gap / 4)
+            )
+            level = self.mean[index] - luck - standard.tolerance * self.gap
         self.slack = standard.tolerance * self.gap
         self.level = float(level if standard.target is None else standard.target) - self.rounding
         #: The lowest that the level may turn out to be, since the reference can be lucky.

@@ -25,13 +25,16 @@ class Progress:
     improved_at: int = 0
     size: int = 0
     grew_at: int = 0
+    newest: int = 0
 
     def update(self, now: Standings) -> None:
         """Note any progress."""
         if now.best_mean > self.best + max(now.slack / 2, now.rounding):
             self.best, self.improved_at, self.size = now.best_mean, self.steps, 0
-        if len(now.members) > self.size:
-            self.size, self.grew_at = len(now.members), self.steps
+        # A new member is progress even while further tests are removing others.
+        if (newest := max(now.admitted, default=0)) > self.newest or len(now.members) > self.size:
+            self.grew_at = self.steps
+        self.size, self.newest = max(self.size, len(now.members)), max(self.newest, newest)
 
     def price(self) -> float:
         """The env steps that a member has cost since the best return last rose."""
