@@ -11,7 +11,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-ENVS = ("CartPole-v1", "CliffWalking-v1", "Pendulum-v1")
+ENVS = ("CartPole-v1", "CliffWalking-v1", "Pendulum-v1", "sb3_cameo/Cliff-v0")
 
 
 def peak_megabytes() -> float:

@@ -87,12 +87,23 @@ class Behaviours:
         return np.array(rows, np.float32)
 
 
+def distances_to(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that gives the squared distance from each of its rows to each of these points."""
+    # Centring keeps float32 from cancelling where the points lie far from the origin.
+    centre = points[0]
+    points = points - centre
+    squares = np.einsum("ij,ij->i", points, points)
+
+    def measure(others: np.ndarray) -> np.ndarray:
+        others = others - centre
+        return np.maximum(np.einsum("ij,ij->i", others, others)[:, None] + squares - 2 * others @ points.T, 0)
+
+    return measure
+
+
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between every row of ``first`` and every row of ``second``."""
-    centre = second[0]
-    first, second = first - centre, second - centre
-    squares = np.einsum("ij,ij->i", first, first)[:, None] + np.einsum("ij,ij->i", second, second)
-    return np.maximum(squares - 2 * first @ second.T, 0)
+    return distances_to(second)(first)
 
 
 def _moments(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

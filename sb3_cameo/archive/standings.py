@@ -1,12 +1,12 @@
 """The sequential test: which entries are near-optimal on the evidence so far."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import RADIUS, Behaviours, squared_distances
+from sb3_cameo.archive.behaviour import RADIUS, Behaviours, distances_to
 from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
 from sb3_cameo.utility import CVaR, MeanReturn
 
@@ -234,9 +234,13 @@ class Standings:
         needed = np.where(self.worst >= self.level, np.minimum(needed, self._flawless_count), needed)
         return np.maximum(needed, self.minimum) - self.count
 
+    @cached_property
+    def _distances(self) -> Callable[[np.ndarray], np.ndarray]:
+        return distances_to(self.positions)
+
     def separation(self, positions: np.ndarray) -> np.ndarray:
         """Squared distances from these scaled behaviours to every entry. Above 1 is different."""
-        return squared_distances(positions, self.positions) / RADIUS**2
+        return self._distances(positions) / RADIUS**2
 
     def distinctness(self, evidence: Evidence) -> float:
         """How far a member is from the nearest other, net of noise: 1 at the radius, and at most 4."""
