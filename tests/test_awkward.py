@@ -45,10 +45,11 @@ def test_an_env_that_ignores_its_seed():
 @pytest.mark.parametrize("target_return", [LENGTH - 0.5, None])
 def test_rare_catastrophes_are_found_out(target_return):
     model = CAMEO("MlpPolicy", make_vec_env(Catastrophe, 4), target_return=target_return, seed=0)
-    learn_until(model.learn(30_000), lambda model: set_size(model) and choices(model) == (0, 1))
-    # A risky policy can be lucky in its first test, until further episodes remove it.
-    members = [choices(policy) for _ in range(10) for policy in model.learn(1000).sample_policies()]
-    assert members.count((0, 1)) >= 0.6 * len(members) and choices(model.sample_policies(1, "safest")[0]) == (0, 1)
+    sets = []
+    for _ in range(12):
+        if set_size(model.learn(5000, reset_num_timesteps=False)):
+            sets.append([choices(policy) for policy in model.sample_policies()])
+    assert sets and all(members == [(0, 1)] for members in sets)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
