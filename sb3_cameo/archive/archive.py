@@ -132,7 +132,7 @@ class Archive:
         if (index := now.reference) is not None and now.count[index] >= now.minimum[index]:
             # The level rests on its mean, so that is worth making sharp, but not at any price.
             affordable = now.count[index] < 4 * now.minimum[index] or now.count[index] < now.count.sum() / 4
-            # One that a catastrophe keeps out of the set needs many episodes, so any entry that looks better goes first.
+            # One that a catastrophe keeps out of the set needs many episodes, so any that looks better goes first.
             unrivalled = now.anchor[index] or now.mean.max() <= now.mean[index] + now.slack
             due[index] &= now.margin[index] > 0 and (affordable if now.member[index] else unrivalled)
         if now.leader is not None and now.margin[now.leader] < 0:
