@@ -21,3 +21,11 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
         bounds += "" if high == math.inf else f" and at most {high:g}"
         raise ValueError(f"{name} must be a finite number{bounds}; got {value!r}")
     return float(value)
+
+
+def check_cost_and_behaviour(cost: Any, behaviour: Any) -> None:
+    """Refuse a cost signal or a behaviour descriptor of the wrong kind."""
+    if not (cost is None or isinstance(cost, str) or callable(cost)):
+        raise ValueError(f"cost must be a key of info or a function of info; got {cost!r}")
+    if not (behaviour is None or callable(behaviour)):
+        raise ValueError(f"behaviour must be a function of an episode; got {behaviour!r}")

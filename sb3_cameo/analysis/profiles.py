@@ -14,9 +14,9 @@ from sb3_cameo.archive.behaviour import Behaviours, Descriptor
 from sb3_cameo.archive.evidence import outcomes_of
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.cameo import CAMEO
-from sb3_cameo.checks import check_integer
+from sb3_cameo.checks import check_cost_and_behaviour, check_integer
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.basis import Basis, input_statistics
+from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Episode, Job
 from sb3_cameo.rollouts.engine import Cost, Rollouts
 from sb3_cameo.rollouts.envs import time_limit
@@ -48,10 +48,7 @@ class Profiler:
         seed: int | None = None,
     ):
         self.policies, self.names = name_policies(policies)
-        if not (cost is None or isinstance(cost, str) or callable(cost)):
-            raise ValueError(f"cost must be a key of info or a function of info; got {cost!r}")
-        if not (behaviour is None or callable(behaviour)):
-            raise ValueError(f"behaviour must be a function of an episode; got {behaviour!r}")
+        check_cost_and_behaviour(cost, behaviour)
         cap = None if max_episode_steps is None else check_integer("max_episode_steps", max_episode_steps)
         self.env = as_vec_env(env)
         if seed is not None:
@@ -111,10 +108,8 @@ class Profiler:
         return Records(Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i]) for i in indices)
 
     def _make_behaviours(self, episodes: list[Episode]) -> Behaviours:
-        basis = Basis.unit(self._actor)
-        if not self._actor.tabular:
-            seen = np.concatenate([episode.observations for episode in episodes])
-            basis = Basis(self._actor, *input_statistics(seen[:: 1 + len(seen) // N_SCALING]), basis.origin)
+        seen = np.concatenate([episode.observations for episode in episodes])
+        basis = Basis.standardising(self._actor, seen[:: 1 + len(seen) // N_SCALING])
         return Behaviours(Features(basis), self._descriptor)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sb3_cameo.archive.behaviour import Descriptor
-from sb3_cameo.checks import check_integer, check_number
+from sb3_cameo.checks import check_cost_and_behaviour, check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move
@@ -57,12 +57,9 @@ class Settings:
         _check_type("bootstrap", self.bootstrap, Bootstrap)
         self.utility = _check_type("utility", self.utility, MeanReturn) or MeanReturn()
         self.prior = _check_type("prior", self.prior, Prior) or GaussianPrior()
-        if not (self.cost is None or isinstance(self.cost, str) or callable(self.cost)):
-            raise ValueError(f"cost must be a key of info or a function of info; got {self.cost!r}")
+        check_cost_and_behaviour(self.cost, self.behaviour)
         if self.utility.cost_weight and self.cost is None:
             raise ValueError("The utility has a cost_weight, but no cost was given: pass CAMEO(cost=...).")
-        if not (self.behaviour is None or callable(self.behaviour)):
-            raise ValueError(f"behaviour must be a function of an episode; got {self.behaviour!r}")
         moves = DEFAULT_MOVES if self.moves is None else self.moves
         if not isinstance(moves, list | tuple) or not moves or not all(isinstance(move, Move) for move in moves):
             raise ValueError(f"moves must be a non-empty list of Move objects; got {moves!r}")
