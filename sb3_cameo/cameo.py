@@ -327,7 +327,7 @@ class CAMEO(BaseAlgorithm):
         warming_up = self._sampler.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self._vec_normalize_env)
-        self._sampler.tell(episodes)
+        self._sampler.tell(self._sampler.summariser(episodes))
         if warming_up:
             self._freeze_statistics()
         self._show_best()

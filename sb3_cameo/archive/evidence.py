@@ -14,7 +14,11 @@ RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
 
 def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
     """One row for each episode."""
-    return np.array([(e.total_reward, e.cost, len(e.rewards), e.success, np.abs(e.rewards).sum()) for e in episodes])
+    outcomes = np.array([(e.total_reward, e.cost, len(e.rewards), e.success, 0) for e in episodes])
+    lengths = outcomes[:, LENGTH].astype(int)
+    sizes = np.abs(np.concatenate([episode.rewards for episode in episodes]))
+    outcomes[:, GROSS] = np.add.reduceat(sizes, lengths.cumsum() - lengths)
+    return outcomes
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,22 +65,25 @@ class Episode(NamedTuple):
     success: float
     cost: float
 
-    def transitions(self, steps: np.ndarray) -> Transitions:
-        """A copy of the given steps."""
-        terminated = steps == (len(self.rewards) - 1 if self.ending == Ending.TERMINATED else -1)
-        observations = self.observations
-        return Transitions(
-            observations[steps], self.actions[steps], self.rewards[steps], observations[steps + 1], terminated
-        )
 
-    def path(self) -> Transitions:
-        """A few steps that stand for the episode: evenly spaced, and first visits only where states are discrete."""
-        if self.observations.ndim == 1:
-            states = self.observations[:-1].tolist()
-            first_visits = dict(zip(reversed(states), range(len(states) - 1, -1, -1), strict=True))
-            steps = np.array(sorted(first_visits.values()))
-        else:
-            steps = np.arange(len(self.rewards))
-        if len(steps) > PATH_LENGTH:
-            steps = steps[np.arange(PATH_LENGTH) * (len(steps) - 1) // (PATH_LENGTH - 1)]
-        return self.transitions(steps)
+def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:
+    """A few steps that stand for each episode: evenly spaced, and first visits only where states are discrete."""
+    observations, actions, rewards = (np.concatenate(part) for part in list(zip(*episodes, strict=True))[1:4])
+    counts = lengths = np.array([len(episode.rewards) for episode in episodes])
+    steps, indices = np.arange(len(rewards)), np.arange(len(episodes))
+    if observations.ndim == 1:
+        owners = indices.repeat(lengths)
+        visits = observations[steps + owners].astype(np.int64) * len(episodes) + owners
+        steps = np.sort(np.unique(visits, return_index=True)[1])
+        counts = np.bincount(owners[steps])
+    sizes = np.minimum(counts, PATH_LENGTH)
+    owners, ends = indices.repeat(sizes), sizes.cumsum()
+    ranks = np.arange(ends[-1]) - (ends - sizes)[owners]
+    steps = steps[(counts.cumsum() - counts)[owners] + ranks * (counts - 1)[owners] // np.maximum(sizes - 1, 1)[owners]]
+    # Each episode has one more observation than it has steps.
+    rows = steps + owners
+    last = np.where([episode.ending == Ending.TERMINATED for episode in episodes], lengths.cumsum() - 1, -1)
+    now, following, terminated = observations[rows], observations[rows + 1], steps == last[owners]
+    actions, rewards = actions[steps], rewards[steps]
+    spans = map(slice, (ends - sizes).tolist(), ends.tolist())
+    return [Transitions(now[s], actions[s], rewards[s], following[s], terminated[s]) for s in spans]

@@ -169,8 +169,7 @@ class AdaptiveChains(Chains):
             mixture.credit(self._nominated.pop(ticket), gain)
 
     def judge(self, trials: Sequence[Trial]) -> list[Trial]:
-        for episode in (episode for trial in trials for episode in trial.episodes):
-            self.max_rise = max(self.max_rise, float(episode.rewards[::-1].cumsum().max()))
+        self.max_rise = max([self.max_rise, *(episode.rise for trial in trials for episode in trial.episodes)])
         return super().judge(trials)
 
     def _measured(self, trial: Trial, evidence: Evidence) -> None:

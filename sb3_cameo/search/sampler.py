@@ -7,20 +7,20 @@ import numpy as np
 
 from sb3_cameo.archive.archive import MAX_WAITING, Archive
 from sb3_cameo.archive.behaviour import Behaviours
-from sb3_cameo.archive.evidence import Evidence, outcomes_of
 from sb3_cameo.archive.generator import PROBE_EPISODES, Generator
 from sb3_cameo.archive.standings import ANCHOR, Standard, Standings
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
 from sb3_cameo.guidance.guided import GuidedMove, make_critic
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
-from sb3_cameo.rollouts import Ending, Episode, Job
+from sb3_cameo.rollouts import Ending, Job
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search.adaptive import AdaptiveChains
 from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
 from sb3_cameo.search.trials import Purpose, Trial
 from sb3_cameo.search.tutor import Tutor
 from sb3_cameo.search.warm_up import Baseline, WarmUp
@@ -71,6 +71,8 @@ class Sampler:
         self.last_ticket = ANCHOR
         self.mean_length = 1.0
         self._warm_up, self._tutor = WarmUp(), Tutor(self.chains)
+        #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
+        self.summariser = Summariser()
         self._width = 1
         self.forget_jobs()
 
@@ -150,12 +152,12 @@ class Sampler:
         trials += self.chains.propose(max(size - sum(trial.size for trial in trials), 1 + size // 8))
         return self._issue(trials)
 
-    def tell(self, episodes: Sequence[Episode]) -> None:
+    def tell(self, episodes: Sequence[Summary]) -> None:
         """Learn from finished episodes."""
         ended = []
         for episode in episodes:
-            self.progress.steps += len(episode.rewards)
-            self.mean_length += (len(episode.rewards) - self.mean_length) / 16
+            self.progress.steps += episode.length
+            self.mean_length += (episode.length - self.mean_length) / 16
             if (trial := self._trials.get(episode.ticket)) is not None:
                 trial.episodes.append(episode)
                 if len(trial.episodes) == trial.size:
@@ -184,10 +186,12 @@ class Sampler:
         policy_size = sum(parameter.numel() for parameter in self.actor.policy.parameters())
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
         standard = Standard(settings.target_return, settings.tolerance, self.baseline.poor)
-        return Archive(standard, settings.utility, Behaviours(features, settings.behaviour), self.actor, capacity)
+        behaviours = Behaviours(features, settings.behaviour)
+        self.summariser = Summariser(behaviours, whole=chains.critic is not None)
+        return Archive(standard, settings.utility, behaviours, self.actor, capacity)
 
     def _warm(self, trials: list[Trial]) -> None:
-        episodes = [episode for trial in trials for episode in trial.episodes]
+        episodes = [episode for trial in trials for episode in trial.whole_episodes]
         if not episodes or (inputs := self._warm_up.observe(episodes)) is None:
             return
         self.chains.basis = standard = Basis.standardising(self.actor, inputs)
@@ -195,8 +199,7 @@ class Sampler:
             self.chains.basis = Basis.around(self.actor, trials[0].weights, inputs)
         archive = self.start(Features(standard))
         if self.actor.last_layer_only:
-            behaviour = archive.behaviours.describe(episodes[:1])[0]
-            trained = Evidence(ANCHOR, trials[0].weights, outcomes_of(episodes[:1]), behaviour, episodes[0].path())
+            trained = first_evidence(ANCHOR, trials[0].weights, self.summariser(episodes[:1])[0])
             archive.enter(trained, episodes[0].total_reward)
             archive.settle()
             self.chains.states = [trained] * len(self.chains.states)
@@ -229,7 +232,8 @@ class Sampler:
         spreading = self._spreading_share() > SPREADING_UNSOLVED
         batch_steps = max(BATCH_STEPS, self._width * self.mean_length)
         self.examiner.earn(sum(t.steps for t in searches), sum(t.steps for t in trials), spreading, batch_steps)
-        self._tutor.teach(trials, self.progress, self._goal_met())
+        if (whole := self._tutor.teach(trials, self.progress, self._goal_met())) != self.summariser.whole:
+            self.summariser = replace(self.summariser, whole=whole)
 
         continued = self.chains.judge(searches)
         self._continued += continued
@@ -252,19 +256,19 @@ class Sampler:
 
     def _weigh(self, archive: Archive, trials: list[Trial]) -> None:
         """Turn episodes into evidence: the archive's for a test, and otherwise the trial's own."""
-        episodes = [episode for trial in trials for episode in trial.episodes]
-        outcomes, behaviours, end = outcomes_of(episodes), archive.behaviours.describe(episodes), 0
         for trial in trials:
-            rows = slice(end, end := end + trial.size)
-            if trial.purpose is Purpose.TEST:
-                evidence = archive.add_episodes(trial.ticket, outcomes[rows], behaviours[rows])
+            episodes = trial.episodes
+            if trial.purpose is not Purpose.TEST and trial.evidence is None:
+                trial.evidence, episodes = first_evidence(trial.ticket, trial.weights, episodes[0]), episodes[1:]
+            if not episodes:
+                continue
+            outcomes, behaviours = np.array([e.outcome for e in episodes]), np.array([e.behaviour for e in episodes])
+            if trial.evidence is None:
+                evidence = archive.add_episodes(trial.ticket, outcomes, behaviours)
                 if evidence is not None and len(evidence.outcomes) and isinstance(self.chains, AdaptiveChains):
                     self.chains.learn_from(evidence)
                 continue
-            known = trial.evidence or Evidence(
-                trial.ticket, trial.weights, outcomes[:0], behaviours[0], trial.episodes[0].path()
-            )
-            trial.evidence = known.extended(outcomes[rows], behaviours[rows])
+            trial.evidence = trial.evidence.extended(outcomes, behaviours)
             if trial.purpose is Purpose.PROBE and archive.standings is not None:
                 self.generator.observe(trial.evidence.values(self.settings.utility), archive.standings.level)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.rollouts import Episode
+from sb3_cameo.search.summaries import Summary
 
 
 class Purpose(Enum):
@@ -45,9 +46,14 @@ class Trial:
     log_ratio: float = 0.0
     screened: float = 0.0
     random: bool = False
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: list[Summary] = field(default_factory=list)
+
+    @property
+    def whole_episodes(self) -> list[Episode]:
+        """Those of its episodes of which every step was kept."""
+        return [summary.episode for summary in self.episodes if summary.episode is not None]
 
     @property
     def steps(self) -> int:
         """Env steps taken."""
-        return sum(len(episode.rewards) for episode in self.episodes)
+        return sum(episode.length for episode in self.episodes)

@@ -22,21 +22,22 @@ class Tutor:
         self.chains = chains
         self._updates_due = 0.0
 
-    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None) -> None:
+    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None) -> bool:
         """
         :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
+        :return: Whether the critic wants further episodes
         """
         critic = self.chains.critic
         if not isinstance(critic, NetworkCritic):
             if critic is not None:
-                critic.observe([episode for trial in trials for episode in trial.episodes])
-            return
+                critic.observe([episode for trial in trials for episode in trial.whole_episodes])
+            return critic is not None
         on_trust = critic.n_updates < CRITIC_TRIAL
         if goal_met or (goal_met is None and not on_trust and progress.settled()):
-            return
+            return False
         # Tests repeat one policy, which teaches a network little.
         searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
-        critic.observe([episode for trial in searches for episode in trial.episodes])
+        critic.observe([episode for trial in searches for episode in trial.whole_episodes])
         if progress.steps > CRITIC_AFTER:
             effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[CLIMB].share_of(GuidedMove), 0.2, 1)
             self._updates_due += effort * sum(trial.steps for trial in searches) / STEPS_PER_UPDATE
@@ -44,3 +45,4 @@ class Tutor:
         if self._updates_due >= 32 and incumbents:
             n_updates, self._updates_due = int(self._updates_due), 0.0
             critic.train(n_updates, np.array(incumbents))
+        return True

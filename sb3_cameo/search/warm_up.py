@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sb3_cameo.rollouts import Ending, Episode
+from sb3_cameo.search.summaries import Summary
 
 # Warm-up ends after this many episodes, or after two and this many steps.
 WARM_UP_EPISODES, WARM_UP_STEPS = 12, 1500
@@ -40,7 +41,7 @@ class Baseline:
     def __init__(self, rows: np.ndarray | None = None):
         self.rows = np.zeros((0, 2)) if rows is None else rows
 
-    def observe(self, episode: Episode, cost_weight: float) -> None:
+    def observe(self, episode: Summary, cost_weight: float) -> None:
         """Add the episode of a random policy, unless there are enough."""
         if len(self.rows) < N_RANDOM:
             total = episode.total_reward - cost_weight * episode.cost

@@ -1,0 +1,72 @@
+"""The little that the search needs to know of an episode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_cameo.archive.behaviour import Behaviours
+from sb3_cameo.archive.evidence import Evidence, outcomes_of
+from sb3_cameo.rollouts import Ending, Episode, Transitions
+from sb3_cameo.rollouts.episodes import paths_of
+
+
+class Summary(NamedTuple):
+    """
+    One finished episode. The first five fields are as in ``Episode``.
+
+    :param rise: The most that it gained from any step to its end
+    :param outcome: Its row of ``Evidence.outcomes``
+    :param behaviour: Its descriptor, or None during the warm-up
+    :param path: A few of its steps
+    :param episode: All of it, if that was asked for
+    """
+
+    ticket: int
+    total_reward: float
+    ending: Ending
+    success: float
+    cost: float
+    length: int
+    rise: float
+    outcome: np.ndarray
+    behaviour: np.ndarray | None
+    path: Transitions
+    episode: Episode | None
+
+
+@dataclass(frozen=True)
+class Summariser:
+    """
+    Summarises a batch of episodes. It can be pickled, and so run where the episodes do.
+
+    :param behaviours: The behaviour descriptor, once the warm-up has fixed it
+    :param whole: Whether to keep every step, as the warm-up and a learning critic need
+    """
+
+    behaviours: Behaviours | None = None
+    whole: bool = True
+
+    def __call__(self, episodes: Sequence[Episode]) -> list[Summary]:
+        if not episodes:
+            return []
+        lengths = np.array([len(episode.rewards) for episode in episodes])
+        rewards, ends = np.concatenate([episode.rewards for episode in episodes]), lengths.cumsum()
+        totals = rewards.cumsum()
+        rises = totals[ends - 1] - np.minimum.reduceat(totals - rewards, ends - lengths)
+        behaviours = [None] * len(episodes) if self.behaviours is None else self.behaviours.describe(episodes)
+        columns = zip(
+            lengths.tolist(), rises.tolist(), outcomes_of(episodes), behaviours, paths_of(episodes), strict=True
+        )
+        return [
+            Summary(e.ticket, e.total_reward, e.ending, e.success, e.cost, *rest, e if self.whole else None)
+            for e, rest in zip(episodes, columns, strict=True)
+        ]
+
+
+def first_evidence(ticket: int, weights: np.ndarray, summary: Summary) -> Evidence:
+    """A policy's evidence from one episode. It is copied, since a summary shares memory with its whole batch."""
+    assert summary.behaviour is not None
+    path = Transitions(*(column.copy() for column in summary.path))
+    return Evidence(ticket, weights, summary.outcome[None].copy(), summary.behaviour.copy(), path)
