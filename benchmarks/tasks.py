@@ -1,9 +1,11 @@
 """The benchmark tasks: what solves each, and how its behaviours are told apart."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 import sb3_cameo.envs  # noqa: F401 (registers the grids)
 
@@ -21,6 +23,10 @@ class Task:
     :param env_kwargs: Arguments of ``gym.make``
     :param scoring_limit: Most steps in a scoring episode, for an env that has no time limit
     :param needs_success: Whether solving also needs ``info["is_success"]`` at the end of every episode
+    :param only_costs: Whether rewards are never positive, so that a return can only fall
+    :param exact: Whether the oracle scores it. Policies then differ if they act differently in a reachable state.
+    :param n_ways: Number of separate ways to solve it, where that has a meaning
+    :param way: Tells from an episode's observations which way it took, or ``None`` for none of them
     """
 
     name: str
@@ -31,6 +37,10 @@ class Task:
     env_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     scoring_limit: int | None = None
     needs_success: bool = False
+    only_costs: bool = False
+    exact: bool = False
+    n_ways: int | None = None
+    way: Callable[[np.ndarray], int | None] | None = None
 
     @property
     def routes(self) -> bool:
@@ -54,8 +64,8 @@ TASKS: dict[str, Task] = {
     task.name: task
     for task in (
         _task("CartPole-v1", 475, 0.5, 0.5, 0.1, 0.8),
-        _task("Acrobot-v1", -100, 0.3, 0.5, 0.6, 0.6, 1.5, 2.5),
-        _task("MountainCar-v0", -110, 0.25, 0.02),
+        _task("Acrobot-v1", -100, 0.3, 0.5, 0.6, 0.6, 1.5, 2.5, only_costs=True),
+        _task("MountainCar-v0", -110, 0.25, 0.02, only_costs=True),
         _task("Pendulum-v1", -200, 0.6, 0.6, 3.5, n_episodes=100),
         _task("CliffWalking-v1", -21, n_episodes=1, scoring_limit=100),
         _task("CliffWalking-v1", -21, name="CliffWalking-v1-100", n_episodes=1, env_kwargs={"max_episode_steps": 100}),
@@ -63,6 +73,7 @@ TASKS: dict[str, Task] = {
         _task("sb3_cameo/Cliff-v0", -10, name="Cliff", n_episodes=1, needs_success=True),
         _task("sb3_cameo/Gridworld-v0", 1, name="Gridworld", n_episodes=1, needs_success=True),
         _task("FrozenLake-v1", 0.70, n_episodes=400),
+        _task("FrozenLake-v1", 0.70, name="FrozenLake-v1-exact", exact=True),
         _task("FrozenLake8x8-v1", 1, n_episodes=1, env_kwargs={"is_slippery": False}),
         # The scales below were fixed before any tuning. Each is the rounded standard deviation of a coordinate over
         # all steps of some episodes of the controller named.

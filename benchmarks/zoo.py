@@ -32,7 +32,7 @@ from benchmarks.tasks import TASKS, Task
 
 CACHE = Path(__file__).parent / "cache"
 ALGOS: dict[str, Any] = {cls.__name__.lower(): cls for cls in (A2C, ARS, DQN, PPO, QRDQN, SAC, TQC, TRPO)}
-N_CHECKPOINTS = 100  # most times that time_to_solve scores a model within the Zoo's budget
+N_CHECKPOINTS, MAX_INTERVAL = 100, 4096  # a model is scored so often within the Zoo's budget, or after so many steps
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ def time_to_solve(algo: str, task: Task | str, seed: int) -> TimeToSolve:
     path = CACHE / f"solve_{algo}_{task.name}_{task.threshold}_seed{seed}.json"
     if not path.exists():
         model, budget = _build(algo, task.env_id, seed, task)
-        checkpoints = _Checkpoints(task, budget // N_CHECKPOINTS)
+        checkpoints = _Checkpoints(task, min(budget // N_CHECKPOINTS, MAX_INTERVAL))
         with suppress(_Solved):
             model.learn(budget, checkpoints)
         _write(path, asdict(checkpoints.latest))

@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks import zoo
-from benchmarks.scoring import SEED, count_distinct, score, shortest_routes_found
+from benchmarks.scoring import SEED, count_distinct, judge, score, shortest_routes_found
 from benchmarks.tasks import TASKS
 from sb3_cameo.analysis.oracle import TabularOracle
 
@@ -113,6 +113,25 @@ def test_frozenlake_agrees_with_the_oracle():
     policy = Rule(oracle.optimal_policy[0].take)
     result = score([policy], TASKS["FrozenLake-v1"])
     assert result.means[0] == pytest.approx(oracle.evaluate(policy).mean, abs=4 * result.standard_errors[0])
+
+
+def test_exact_policies_differ_only_in_states_that_they_reach():
+    task = TASKS["FrozenLake-v1-exact"]
+    best = TabularOracle(task.make()).optimal_policy[0]
+    in_a_hole, on_the_way = best.copy(), best.copy()
+    in_a_hole[5] += 1
+    on_the_way[6] = 2 - best[6]  # left and right are equally good between the two holes
+    result = score([Rule(actions.take) for actions in (best, in_a_hole, on_the_way, 0 * best)], task)
+    assert (result.solves, result.distinct, result.precision) == ((True, True, True, False), 2, 0.75)
+    assert result.means[0] == pytest.approx(0.74, abs=0.005)
+
+
+def test_giving_up_changes_no_decision():
+    task = replace(TASKS["MountainCar-v0"], n_episodes=5)
+    full = judge(PUMP, task)
+    assert judge(PUMP, replace(task, threshold=full.mean), give_up=True).solves
+    early = judge(PUMP, replace(task, threshold=-20), give_up=True)
+    assert not early.solves and full.mean < early.mean == -21
 
 
 def test_empty_set_and_bad_tasks():
