@@ -115,6 +115,12 @@ class Lineup:
 
         return forward
 
+    def batch(self, width: int) -> Any:
+        """As ``Actor.batch``."""
+        jobs = np.zeros((width, self.n_weights), np.float32)
+        forward = self.bind(jobs)
+        return SimpleNamespace(set=jobs.__setitem__, act=lambda inputs: forward(inputs[:, None])[:, 0])
+
     @staticmethod
     def decode(actions: np.ndarray) -> np.ndarray:
         """The forward function already gives actions."""

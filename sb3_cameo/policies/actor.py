@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import cloudpickle
@@ -15,6 +16,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_cameo.policies.anatomy import dissect
+from sb3_cameo.policies.batch import PolicyBatch
 from sb3_cameo.policies.policies import CameoPolicy
 from sb3_cameo.policies.spaces import action_decoder, choices
 
@@ -48,6 +50,7 @@ class Actor:
         linears = [index for index, module in enumerate(modules) if isinstance(module, nn.Linear)]
         first = linears[-1] if last_layer_only else linears[0]
         self._trunk = [_as_array_function(module) for module in modules[:first]]
+        self.has_trunk = first > 0
         self.modules = modules[first:]
         self.layers: list[Layer] = []
         self.n_weights = 0
@@ -111,6 +114,10 @@ class Actor:
             return values
 
         return forward if len(weights) > 1 else lambda values: forward(values[0])[None]
+
+    def batch(self, width: int) -> PolicyBatch:
+        """Room for ``width`` policies that act together, one step after another."""
+        return PolicyBatch(self, width)
 
     def read(self) -> np.ndarray:
         """The policy's present weights."""
@@ -228,6 +235,8 @@ def _flattener(space: spaces.Space) -> Callable[[Any], np.ndarray] | None:
             return inputs
 
         return one_hot
+    if len(space.shape or ()) == 1:
+        return partial(np.asarray, dtype=np.float32)
     return lambda batch: np.asarray(batch, np.float32).reshape(len(batch), -1)
 
 
@@ -235,7 +244,7 @@ def _as_array_function(module: Any) -> ArrayFunction:
     if type(module) is nn.Tanh:
         return np.tanh
     if type(module) is nn.ReLU:
-        return lambda values: np.maximum(values, 0)
+        return partial(np.maximum, np.zeros((), np.float32))
     if type(module) is nn.Linear and module.bias is not None and module.weight.is_cpu:
         matrix, bias = module.weight.detach().numpy().T, module.bias.detach().numpy()
         return lambda values: values @ matrix + bias

@@ -60,13 +60,29 @@ def action_decoder(space: spaces.Space, squash: bool) -> Callable[[np.ndarray], 
     if isinstance(space, spaces.MultiBinary):
         return lambda outputs: (outputs > 0).astype(space.dtype).reshape(shape)
     assert isinstance(space, spaces.Box)
+    return _box_decoder(space, squash)
+
+
+def _box_decoder(space: spaces.Box, squash: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """Squashes, rescales and clips, but leaves out each step that cannot change an action in this space."""
     squashed, middle, half_width = squashing(space, squash)
-    low, high, all_squashed = space.low, space.high, squashed.all()
+    low, high, shape = space.low.ravel(), space.high.ravel(), (-1, *space.shape)
+    any_squashed, all_squashed, scaled, shifted = squashed.any(), squashed.all(), any(half_width != 1), any(middle)
+    inside = all(middle - half_width >= low) and all(middle + half_width <= high)
+    clipped = not (all_squashed and inside and space.dtype == np.float32)
+    # Broadcasting a scalar is faster than broadcasting a short row.
+    middle, half_width, low, high = (np.array(c[0]) if all(c == c[0]) else c for c in (middle, half_width, low, high))
 
     def decode(outputs: np.ndarray) -> np.ndarray:
-        actions = middle + half_width * np.tanh(outputs)
-        if not all_squashed:
+        actions = np.tanh(outputs) if any_squashed else outputs
+        if scaled:
+            actions = actions * half_width
+        if shifted:
+            actions = actions + middle
+        if any_squashed and not all_squashed:
             actions = np.where(squashed, actions, outputs)
-        return np.minimum(np.maximum(actions.reshape(shape), low), high)
+        if clipped:
+            actions = np.minimum(np.maximum(actions, low), high)
+        return actions if len(shape) == 2 else actions.reshape(shape)
 
     return decode
