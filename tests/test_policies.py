@@ -9,7 +9,7 @@ from sb3_contrib.ars.policies import ARSLinearPolicy, ARSPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
@@ -87,7 +87,8 @@ def assert_batched_pass_equals_predict(policy):
     observations = rng.normal(size=(12, 2)).astype(np.float32)
     batched = actor.decode(actor.outputs(candidates, actor.encode(observations)[:, None])[:, 0])
     for candidate, observation, action in zip(candidates, observations, batched, strict=True):
-        assert action == pytest.approx(actor.export(candidate).predict(observation, deterministic=True)[0], abs=1e-4)
+        expected, _ = BasePolicy.predict(actor.export(candidate), observation, deterministic=True)
+        assert action == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_critic_is_not_sampled():
@@ -141,6 +142,28 @@ def test_sampled_policies_are_small_independent_copies():
     for parameter in first.parameters():
         parameter.data.zero_()
     assert weights(model) == before and solves_cue(second) and solves_cue(model)
+
+
+def test_copies_share_no_tensor_or_hook_and_keep_their_inner_links():
+    class Local(NoisyExtractor):
+        def __init__(self, observation_space):
+            super().__init__(observation_space)
+            self.function, self.notes = lambda x: x, [np.zeros(1)]
+            nn.utils.parametrizations.weight_norm(self.net[0])
+
+    policy = ActorCriticPolicy(Cue().observation_space, BOX, lambda _: 0, [4], features_extractor_class=Local)
+    policy(th.zeros(2, 2))  # leaves tensors of a graph in its distribution
+    actor = Actor(policy)
+    before, vectors = actor.read(), np.float32([[1], [2]]) * np.ones(actor.n_weights, np.float32)
+    first, second = actor.export_all(vectors)
+    assert np.array_equal([Actor(each).read() for each in (policy, first, second)], [before, *vectors])
+    addresses = [{tensor.data_ptr() for tensor in each.state_dict().values()} for each in (policy, first, second)]
+    assert len(set.union(*addresses)) == 3 * len(addresses[0])
+    first.register_forward_hook(print)
+    first.features_extractor.notes[0][0] = 1
+    assert not second._forward_hooks and not second.features_extractor.notes[0].any()
+    assert first.pi_features_extractor is first.features_extractor
+    assert set(first.optimizer.param_groups[0]["params"]) == set(first.parameters())
 
 
 def test_training_mode_does_not_leak_into_learning():

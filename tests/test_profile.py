@@ -8,7 +8,6 @@ from gymnasium import spaces
 from sb3_contrib import ARS, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_cameo import MlpPolicy
@@ -109,8 +108,8 @@ def test_every_kind_of_observation(name, space):
 
 
 def test_dense_policies_go_through_the_batched_pass(monkeypatch):
-    calls, predict = [], BasePolicy.predict
-    monkeypatch.setattr(BasePolicy, "predict", lambda *args, **kwargs: calls.append(1) or predict(*args, **kwargs))
+    calls, predict = [], MlpPolicy.predict
+    monkeypatch.setattr(MlpPolicy, "predict", lambda *args, **kwargs: calls.append(1) or predict(*args, **kwargs))
     profile([MlpPolicy(BOX, ACTIONS) for _ in range(5)], Film(), 10)
     assert len(calls) == 1  # the check that the two agree
 

@@ -11,7 +11,9 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_cameo.cameo import CAMEO
+from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.batch import Rows
 
 #: Something with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a sequence or dict of these.
 Policies = Any
@@ -54,23 +56,23 @@ class Lineup:
         self.space, self.action_space = env.observation_space, env.action_space
         self.policy = SimpleNamespace(observation_space=self.space, action_space=self.action_space)
         self.tabular, self.n_inputs = isinstance(self.space, spaces.Discrete), spaces.flatdim(self.space)
-        groups: dict[Any, _Layout | _Predictor] = {}
-        self._seats: list[_Layout | _Predictor] = []
+        #: Each group, under the index of its first policy.
+        self.groups: dict[int, _Layout | _Predictor] = {}
+        self.group_of = np.arange(len(policies))
+        layouts: dict[Any, tuple[int, _Layout]] = {}
         for index, item in enumerate(policies):
             predictor, normalizer = _split(item, env)
             _check_spaces(predictor, normalizer, env)
-            if (actor := _actor(predictor)) is not None:
-                policy = actor.policy
-                traits = (policy, policy.action_space, policy.features_extractor_kwargs, policy.normalize_images)
-                key = (type(policy), repr(traits), actor.squash, actor.shared_weights().tobytes(), id(normalizer))
-                if key in groups or _agrees_with_predict(actor):
-                    layout = groups.setdefault(key, _Layout(actor, normalizer))
-                    assert isinstance(layout, _Layout)
-                    layout.weights[index] = actor.read()
-                    self._seats.append(layout)
-                    continue
-            groups[index] = _Predictor(predictor, normalizer)
-            self._seats.append(groups[index])
+            actor = _actor(predictor)
+            key = actor and (_signature(actor), id(normalizer))
+            if actor is None or (key not in layouts and not _agrees_with_predict(actor)):
+                self.groups[index] = _Predictor(predictor, normalizer)
+                continue
+            if key not in layouts:
+                self.groups[index] = layout = _Layout(actor, normalizer)
+                layouts[key] = index, layout
+            self.group_of[index], layout = layouts[key]
+            layout.weights[index] = actor.read()
 
     def encode(self, observations: Any) -> np.ndarray:
         """Flatten a batch of observations, or count Discrete ones from zero."""
@@ -84,7 +86,8 @@ class Lineup:
             ]
         return np.array([spaces.flatten(self.space, row) for row in observations])
 
-    def _restore(self, inputs: np.ndarray) -> Any:
+    def restore(self, inputs: np.ndarray) -> Any:
+        """The inverse of ``encode``."""
         if isinstance(self.space, spaces.Discrete):
             return inputs + self.space.start
         if isinstance(self.space, spaces.Box):
@@ -94,36 +97,46 @@ class Lineup:
             return {key: np.array([row[key] for row in rows]) for key in self.space}
         return np.array(rows)
 
-    def bind(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The function from every env's inputs to its action. It follows later writes to ``weights``."""
-        seen = b""
-        plan: list[tuple[np.ndarray, Act]] = []
-        shape = (len(weights), *(self.action_space.shape or ()))
+    def batch(self, width: int) -> "_Seating":
+        """As ``Actor.batch``."""
+        return _Seating(self, width)
+
+    def bind(self, weights: np.ndarray) -> Act:
+        """``batch``, for an engine that writes to ``weights`` itself."""
+        seating = self.batch(len(weights))
 
         def forward(inputs: np.ndarray) -> np.ndarray:
-            nonlocal seen, plan
-            if weights.tobytes() != seen:
-                seen, jobs = weights.tobytes(), weights.astype(int)
-                rows_of: dict[_Layout | _Predictor, list[int]] = {}
-                for row, index in enumerate(jobs[:, 0].tolist()):
-                    rows_of.setdefault(self._seats[index], []).append(row)
-                plan = [(np.array(rows), group.bind(jobs[rows])) for group, rows in rows_of.items()]
-            actions = np.empty(shape, self.action_space.dtype)
-            for rows, act in plan:
-                actions[rows] = act(self._restore(inputs[rows, 0]))
-            return actions[:, None]
+            seating.set(slice(None), weights)
+            return seating.act(inputs[:, 0])[:, None]
 
         return forward
-
-    def batch(self, width: int) -> Any:
-        """As ``Actor.batch``."""
-        jobs = np.zeros((width, self.n_weights), np.float32)
-        forward = self.bind(jobs)
-        return SimpleNamespace(set=jobs.__setitem__, act=lambda inputs: forward(inputs[:, None])[:, 0])
 
     @staticmethod
     def decode(actions: np.ndarray) -> np.ndarray:
         """The forward function already gives actions."""
+        return actions
+
+
+class _Seating:
+    """Stands in for a ``PolicyBatch``: each group of policies acts for the envs in which one of them sits."""
+
+    def __init__(self, lineup: Lineup, width: int):
+        self._lineup, self._jobs = lineup, np.zeros((width, Lineup.n_weights), int)
+        self._plan: list[tuple[Rows, Act]] = []
+
+    def set(self, rows: Rows, jobs: np.ndarray) -> None:
+        self._jobs[rows], self._plan = jobs, []
+
+    def act(self, inputs: np.ndarray) -> np.ndarray:
+        lineup, space = self._lineup, self._lineup.action_space
+        if not self._plan:
+            seated = lineup.group_of[self._jobs[:, 0]]
+            for group in (present := set(seated.tolist())):
+                rows: Rows = np.flatnonzero(seated == group) if len(present) > 1 else slice(None)
+                self._plan.append((rows, lineup.groups[group].seat(self._jobs[rows])))
+        actions = np.empty((len(self._jobs), *(space.shape or ())), space.dtype)
+        for rows, act in self._plan:
+            actions[rows] = act(lineup.restore(inputs[rows]))
         return actions
 
 
@@ -133,11 +146,17 @@ class _Layout:
     def __init__(self, actor: Actor, normalizer: VecNormalize | None):
         self.actor, self.normalize = actor, _normalizing(normalizer)
         self.weights: dict[int, np.ndarray] = {}
+        self._batch, self._seated = actor.batch(1), np.array([-1])
 
-    def bind(self, jobs: np.ndarray) -> Act:
-        actor = self.actor
-        forward = actor.bind(np.array([self.weights[index] for index in jobs[:, 0].tolist()]))
-        return lambda batch: actor.decode(forward(actor.encode(self.normalize(batch))[:, None])[:, 0])
+    def seat(self, jobs: np.ndarray) -> Act:
+        """How these jobs' policies act, until the next call."""
+        indices = jobs[:, 0].copy()
+        if len(indices) != len(self._seated):
+            self._batch, self._seated = self.actor.batch(len(indices)), np.full(len(indices), -1)
+        for row in np.flatnonzero(indices != self._seated).tolist():
+            self._batch.set(row, self.weights[indices[row]])
+        self._seated = indices
+        return lambda observations: self._batch.act(self.actor.encode(self.normalize(observations)))
 
 
 class _Predictor:
@@ -148,7 +167,8 @@ class _Predictor:
         self.recurrent: bool | None = None
         self.states: dict[int, Any] = {}
 
-    def bind(self, jobs: np.ndarray) -> Act:
+    def seat(self, jobs: np.ndarray) -> Act:
+        """As ``_Layout.seat``."""
         serials = jobs[:, 1].tolist()
         self.states = {serial: self.states.get(serial) for serial in serials}
 
@@ -210,12 +230,22 @@ def _actor(predictor: Any) -> Actor | None:
     """The layout of a policy that the batched pass may be able to run."""
     if isinstance(predictor, BaseAlgorithm) and type(predictor).predict in (BaseAlgorithm.predict, CAMEO.predict):
         predictor = predictor.policy
-    if not isinstance(predictor, BasePolicy) or type(predictor).predict is not BasePolicy.predict:
+    if not isinstance(predictor, BasePolicy) or type(predictor).predict not in (
+        BasePolicy.predict,
+        CameoPolicy.predict,
+    ):
         return None
     try:
         return Actor(predictor)
     except ValueError:
         return None
+
+
+def _signature(actor: Actor) -> tuple[Any, ...]:
+    """Equal for two policies that can share a batch."""
+    policy = actor.policy
+    traits = (policy, policy.action_space, policy.features_extractor_kwargs, policy.normalize_images)
+    return type(policy), repr(traits), actor.squash, actor.shared_weights().tobytes()
 
 
 def _agrees_with_predict(actor: Actor) -> bool:

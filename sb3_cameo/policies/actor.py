@@ -1,26 +1,24 @@
 """A policy seen as a shared encoder and a flat vector of sampled weights."""
 
 import copy
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
-import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BaseModel, BasePolicy
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_cameo.policies.anatomy import dissect
+from sb3_cameo.policies.arrays import ArrayFunction, array_functions, flattener
 from sb3_cameo.policies.batch import PolicyBatch
+from sb3_cameo.policies.copying import copier
+from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch
 from sb3_cameo.policies.policies import CameoPolicy
-from sb3_cameo.policies.spaces import action_decoder, choices
-
-ArrayFunction = Callable[[np.ndarray], np.ndarray]
+from sb3_cameo.policies.spaces import action_decoder
 
 
 class Layer(NamedTuple):
@@ -49,7 +47,7 @@ class Actor:
         self._extractor, modules, self.squash = dissect(policy)
         linears = [index for index, module in enumerate(modules) if isinstance(module, nn.Linear)]
         first = linears[-1] if last_layer_only else linears[0]
-        self._trunk = [_as_array_function(module) for module in modules[:first]]
+        self._trunk = array_functions(modules[:first])
         self.has_trunk = first > 0
         self.modules = modules[first:]
         self.layers: list[Layer] = []
@@ -61,13 +59,13 @@ class Actor:
                 self.layers.append(Layer(module, span, shape, []))
                 self.n_weights = span.stop
             else:
-                self.layers[-1].activations.append(_as_array_function(module))
+                self.layers[-1].activations.extend(array_functions([module]))
         self.n_inputs = cast(nn.Linear, modules[linears[0]]).in_features
         self.decode = action_decoder(policy.action_space, self.squash)
 
         space = policy.observation_space
         flattens = type(self._extractor) in (FlattenExtractor, CombinedExtractor)
-        self._flatten = _flattener(space) if flattens else None
+        self._flatten = flattener(space) if flattens else None
         self.tabular = flattens and isinstance(space, spaces.Discrete) and not last_layer_only
         self._first_state = int(space.start) if isinstance(space, spaces.Discrete) else 0
 
@@ -115,9 +113,10 @@ class Actor:
 
         return forward if len(weights) > 1 else lambda values: forward(values[0])[None]
 
-    def batch(self, width: int) -> PolicyBatch:
+    def batch(self, width: int) -> PolicyBatch | TorchBatch:
         """Room for ``width`` policies that act together, one step after another."""
-        return PolicyBatch(self, width)
+        on_gpu = self.policy.device.type != "cpu" and width * self.n_weights >= MIN_GPU_WEIGHTS and not self.tabular
+        return TorchBatch(self, width) if on_gpu else PolicyBatch(self, width)
 
     def read(self) -> np.ndarray:
         """The policy's present weights."""
@@ -144,13 +143,16 @@ class Actor:
 
     def export(self, weights: np.ndarray) -> BasePolicy:
         """An independent policy with these weights."""
-        try:
-            policy = copy.deepcopy(self.policy)
-        except RuntimeError:
-            # ActorCriticPolicy can hold tensors that are part of a graph, which can only be pickled.
-            policy = cloudpickle.loads(cloudpickle.dumps(self.policy))
-        Actor(policy, self.last_layer_only).load(weights)
-        return policy
+        return self.export_all([weights])[0]
+
+    def export_all(self, weights: Iterable[np.ndarray]) -> list[BasePolicy]:
+        """An independent policy for each of these weight vectors. Each after the first costs far less."""
+        mould = Actor(copier(self.policy)(), self.last_layer_only)
+        make_copy, policies = copier(mould.policy), []
+        for vector in weights:
+            mould.load(vector)
+            policies.append(make_copy())
+        return policies
 
     def check_against_predict(self) -> None:
         """Refuse a policy whose ``predict`` does something that the batched pass does not."""
@@ -214,45 +216,3 @@ def _tame_sample(space: spaces.Space) -> Any:
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return space.np_random.normal(size=space.shape).astype(space.dtype)
     return space.sample()
-
-
-def _flattener(space: spaces.Space) -> Callable[[Any], np.ndarray] | None:
-    """SB3's preprocessing and flattening in NumPy, or None for images."""
-    if isinstance(space, spaces.Dict):
-        parts = {key: function for key, part in space.spaces.items() if (function := _flattener(part))}
-        if len(parts) < len(space) or any(len(part.shape or ()) == 3 for part in space.values()):
-            return None
-        return lambda batch: np.concatenate([flatten(batch[key]) for key, flatten in parts.items()], 1)
-    if is_image_space(space):
-        return None
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes, start = choices(space)
-        offsets, width = np.cumsum(sizes) - sizes - start, sum(sizes)
-
-        def one_hot(batch: np.ndarray) -> np.ndarray:
-            inputs = np.zeros((len(batch), width), np.float32)
-            inputs[np.arange(len(batch))[:, None], batch.reshape(len(batch), -1) + offsets] = 1
-            return inputs
-
-        return one_hot
-    if len(space.shape or ()) == 1:
-        return partial(np.asarray, dtype=np.float32)
-    return lambda batch: np.asarray(batch, np.float32).reshape(len(batch), -1)
-
-
-def _as_array_function(module: Any) -> ArrayFunction:
-    if type(module) is nn.Tanh:
-        return np.tanh
-    if type(module) is nn.ReLU:
-        return partial(np.maximum, np.zeros((), np.float32))
-    if type(module) is nn.Linear and module.bias is not None and module.weight.is_cpu:
-        matrix, bias = module.weight.detach().numpy().T, module.bias.detach().numpy()
-        return lambda values: values @ matrix + bias
-    device = next((parameter.device for parameter in module.parameters()), "cpu")
-
-    def through_torch(values: np.ndarray) -> np.ndarray:
-        with th.no_grad():
-            flat = module(th.from_numpy(values).to(device).flatten(0, -2))
-        return flat.cpu().numpy().reshape(*values.shape[:-1], -1)
-
-    return through_torch

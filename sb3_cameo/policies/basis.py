@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.anatomy import dissect
 
 # Lets a prior draw reach the ends of a squashed action range.
 BOX_OUTPUT_GAIN = 2.0
@@ -64,7 +63,7 @@ class Basis:
             # Only differences between a choice's outputs decide it, and Q values share a large offset.
             spread = float((outputs - outputs.mean(1, keepdims=True) * (outputs.shape[1] > 1)).std())
         mean, scale = input_statistics(actor.trunk(inputs))
-        if len(dissect(actor.policy).modules) > len(actor.modules):
+        if actor.has_trunk:
             # A hidden unit that was nearly still on these inputs may swing widely on others.
             scale = np.maximum(scale, np.median(scale))
         return cls(actor, mean, scale, weights, spread or 1.0)

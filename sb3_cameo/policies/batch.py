@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from sb3_cameo.policies.arrays import ArrayFunction
+
 if TYPE_CHECKING:
-    from sb3_cameo.policies.actor import Actor, ArrayFunction
+    from sb3_cameo.policies.actor import Actor
 
 Rows = int | slice | np.ndarray | list[int]
 # BLAS costs about 45 ns for each policy's layer, however small. With this many policies, and layers up to this size,
@@ -59,7 +61,7 @@ class PolicyBatch:
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         """A new array of each policy's action, given its row of what ``Actor.encode`` returned."""
-        self._inputs[...] = inputs if self._trunk is None else self._trunk(inputs)
+        self._inputs[...] = inputs if self._trunk is None else self._trunk(np.array(inputs, np.float32, ndmin=2))
         for call in self._calls:
             call()
         return self._decode(self._outputs)
@@ -80,7 +82,7 @@ def _affine(values: np.ndarray, matrices: np.ndarray, out: np.ndarray) -> Callab
     return partial(np.einsum, "ni,nio->no", values, matrices, out=out)
 
 
-def _activation(functions: "list[ArrayFunction]", sums: np.ndarray, out: np.ndarray) -> Callable[[], Any]:
+def _activation(functions: list[ArrayFunction], sums: np.ndarray, out: np.ndarray) -> Callable[[], Any]:
     if functions == [np.tanh]:
         return partial(np.tanh, sums, out)
 

@@ -1,6 +1,6 @@
 """CAMEO's own policies: deterministic networks that need nothing beside them."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -16,6 +16,8 @@ from stable_baselines3.common.torch_layers import (
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
+from sb3_cameo.policies.device import choose_device
+from sb3_cameo.policies.shortcut import quick_actions
 from sb3_cameo.policies.spaces import choices, n_outputs, squashing
 
 # What PPO and A2C take in `policy_kwargs` for their optimiser, initialisation, critic and action noise.
@@ -23,6 +25,7 @@ UNUSED_KWARGS = frozenset(
     {"optimizer_class", "optimizer_kwargs", "ortho_init", "share_features_extractor"}
     | {"use_sde", "log_std_init", "full_std", "use_expln"}
 )
+SelfPolicy = TypeVar("SelfPolicy", bound="CameoPolicy")
 
 
 class CameoPolicy(BasePolicy):
@@ -103,6 +106,12 @@ class CameoPolicy(BasePolicy):
             "output_limit": self.output_limit,
         }
 
+    @classmethod
+    def load(cls: type[SelfPolicy], path: str, device: th.device | str = "auto") -> SelfPolicy:
+        """Load a policy that ``save`` wrote. With ``"auto"``, a small dense one stays on the CPU."""
+        policy = super().load(path, "cpu")
+        return policy.to(choose_device(policy, device))
+
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
         return super().extract_features(_conform(obs, self.observation_space), features_extractor)
 
@@ -124,6 +133,19 @@ class CameoPolicy(BasePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self(observation)
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """SB3's ``predict``, computed in NumPy where that is possible. No noise is ever added."""
+        # A subclass may have changed any part of the forward pass.
+        if type(self) in (CameoPolicy, LinearPolicy) and (actions := quick_actions(self, observation)) is not None:
+            return actions, state
+        return super().predict(observation, state, episode_start, deterministic)
 
 
 MlpPolicy = CameoPolicy
