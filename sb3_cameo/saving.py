@@ -16,6 +16,7 @@ from stable_baselines3.common.save_util import json_to_data, open_path
 
 FORMAT_VERSION = 1
 ENTRY = "cameo.npz"
+SAMPLE_BYTES = 2**15
 
 
 def write(path: str | Path | io.BufferedIOBase, archive: io.BytesIO, state: dict[str, Any]) -> None:
@@ -24,10 +25,8 @@ def write(path: str | Path | io.BufferedIOBase, archive: io.BytesIO, state: dict
 
     :param state: Nested dicts of arrays
     """
-    arrays = io.BytesIO()
-    np.savez(arrays, allow_pickle=False, format_version=FORMAT_VERSION, **dict(_flatten(state)))
-    with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
-        zipped.writestr(ENTRY, arrays.getbuffer())
+    with zipfile.ZipFile(archive, "a") as zipped:
+        zipped.writestr(ENTRY, _to_npz({"format_version": FORMAT_VERSION} | state).getbuffer())
     if not isinstance(path, str | os.PathLike):
         open_path(path, "w").write(archive.getbuffer())
         return
@@ -92,6 +91,17 @@ def _essence(value: Any) -> Any:
 
 def _with_suffix(path: str | Path) -> str:
     return str(path) if str(path).endswith(".zip") else f"{path}.zip"
+
+
+def _to_npz(state: dict[str, Any]) -> io.BytesIO:
+    """As ``np.savez``, but an array is compressed if its start compresses well. Weights do not, and are most of it."""
+    with zipfile.ZipFile(npz := io.BytesIO(), "w") as zipped:
+        for name, value in _flatten(state):
+            np.save(file := io.BytesIO(), value, allow_pickle=False)
+            sample = file.getbuffer()[:SAMPLE_BYTES]
+            method = zipfile.ZIP_DEFLATED if len(zlib.compress(sample, 1)) < 0.7 * len(sample) else zipfile.ZIP_STORED
+            zipped.writestr(f"{name}.npy", file.getbuffer(), method, compresslevel=1)
+    return npz
 
 
 def _flatten(state: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -71,6 +71,14 @@ def test_the_map_keeps_distances_and_the_matrix_orders_them():
     assert row != 1
 
 
+def test_large_sets_are_drawn_as_images_of_bounded_size():
+    records = [record([0, 0, 0, index % 7], (index, 0, 0)) for index in range(1500)]
+    matrix = plots.plot_similarity(records).images[0].get_array()
+    assert matrix.shape == (1000, 1000) and matrix[0, -1] == 0 and matrix[0, 500] == pytest.approx(0.5, abs=0.01)
+    rows = plots.plot_returns(records).images[0].get_array()
+    assert (rows > 0).sum(1).tolist() == [1 + bool(index % 7) for index in range(1500)]
+
+
 @pytest.mark.parametrize("plot", ["risk_return", "returns", "behaviours", "similarity"])
 @pytest.mark.parametrize("records", [[record([0, 0])], [record([1, 1], [2])] * 30])
 def test_degenerate_records_draw_on_the_axes_given(plot, records):

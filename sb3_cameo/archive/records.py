@@ -12,6 +12,8 @@ from sb3_cameo.utility import CVaR
 if TYPE_CHECKING:
     import pandas as pd
 
+_TAIL = CVaR()
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -51,18 +53,21 @@ class Record:
     def from_outcomes(cls, outcomes: np.ndarray, behaviour: np.ndarray, name: str = "") -> "Record":
         """Summarise the rows of ``Evidence.outcomes``."""
         returns, successes, n = outcomes[:, RETURN].copy(), outcomes[:, SUCCESS], len(outcomes)
-        mean, spread = float(returns.mean()), float(returns.std(ddof=1)) if n > 1 else math.nan
+        # Plain sums, since a set has thousands of records and NumPy's `mean` and `std` are slow to call.
+        mean, means = float(returns.sum()) / n, (outcomes.sum(0) / n).tolist()
+        deviations, reported = returns - mean, successes[~np.isnan(successes)]
+        spread = math.sqrt(deviations @ deviations / (n - 1)) if n > 1 else math.nan
         reach = _t_quantile(n - 1) * spread / math.sqrt(n)
         return cls(
             mean_return=mean,
             mean_low=mean - reach,
             mean_high=mean + reach,
             std_return=spread,
-            cvar=CVaR().score(returns),
+            cvar=_TAIL.score(returns),
             worst_return=float(returns.min()),
-            mean_length=float(outcomes[:, LENGTH].mean()),
-            success_rate=math.nan if np.isnan(successes).all() else float(np.nansum(successes)) / n,
-            mean_cost=float(outcomes[:, COST].mean()),
+            mean_length=means[LENGTH],
+            success_rate=float(reported.sum()) / n if len(reported) else math.nan,
+            mean_cost=means[COST],
             n_episodes=n,
             behaviour=behaviour.copy(),
             returns=returns,
@@ -101,7 +106,8 @@ class Records(list[Record]):
         if any(r.mean_cost for r in self):
             columns["cost"] = [_number(r.mean_cost) for r in self]
         columns["episodes"] = [str(r.n_episodes) for r in self]
-        cells = [[cell.rjust(max(map(len, [name, *rest]))) for cell in (name, *rest)] for name, rest in columns.items()]
+        widths = {name: max(map(len, [name, *rest])) for name, rest in columns.items()}
+        cells = [[cell.rjust(widths[name]) for cell in (name, *rest)] for name, rest in columns.items()]
         return "\n".join("  ".join(row) for row in zip(*cells, strict=True))
 
     def to_pandas(self) -> "pd.DataFrame":

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import squared_distances
+from sb3_cameo.archive.behaviour import distances_to, squared_distances
 from sb3_cameo.archive.records import Record
 from sb3_cameo.archive.standings import ENTER, Standings
 
 Select = str | Callable[[Record], float]
 NAMES = ("diverse", "best", "safest", "chain")
+# The furthest points among which `farthest_first` picks before it measures all the others again.
+SHORTLIST = 256
 
 
 def check_select(select: Select) -> None:
@@ -50,13 +52,28 @@ def apply_key(select: Callable[[Record], float], records: Sequence[Record]) -> n
 
 def farthest_first(points: np.ndarray, first: int, n: int) -> np.ndarray:
     """Up to ``n`` indices, each as far as possible from those before it."""
-    distances = squared_distances(points, points)
-    order, nearest = [first], np.full(len(points), np.inf)
+    measure, nearest = distances_to(points), np.full(len(points), np.inf)
+    order, picked = [first], np.array([first])
     while len(order) < min(n, len(points)):
-        nearest = np.minimum(nearest, distances[order[-1]])
-        nearest[order[-1]] = -1
-        order.append(int(np.argmax(nearest)))
-    return np.array(order)
+        nearest = np.minimum(nearest, measure(points[picked]).min(0))
+        nearest[picked] = -1
+        ranked = np.argsort(-nearest, kind="stable")
+        # Distances only shrink, so no point beyond the shortlist can be further than this.
+        bar = nearest[ranked[SHORTLIST:]].max(initial=0)
+        shortlist = ranked[:SHORTLIST]
+        picked = shortlist[_pick_down_to(bar, points[shortlist], nearest[shortlist])]
+        order += picked.tolist()
+    return np.array(order[:n])
+
+
+def _pick_down_to(bar: float, points: np.ndarray, nearest: np.ndarray) -> list[int]:
+    """Keep picking the furthest point, while its squared distance from all earlier picks is at least ``bar``."""
+    distances, picked = squared_distances(points, points), []
+    while nearest[index := int(nearest.argmax())] >= bar:
+        picked.append(index)
+        nearest = np.minimum(nearest, distances[index])
+        nearest[index] = -1
+    return picked
 
 
 def mean_distance(points: np.ndarray) -> float:

@@ -14,6 +14,8 @@ from sb3_cameo.archive.behaviour import squared_distances
 from sb3_cameo.archive.records import Record, Records
 
 MAX_TICKS = 24
+# A similarity matrix with more rows than this would have more than a figure has pixels.
+MAX_ROWS = 1000
 
 
 def plot_trajectories(
@@ -81,13 +83,16 @@ def plot_similarity(records: Sequence[Record], ax: Axes | None = None) -> Axes:
     """
     How alike each two policies behave: 1 for the same, 0 for the pair furthest apart. Similar ones are put together.
 
+    Of more than 1,000 policies, 1,000 are shown, evenly spaced in that order.
+
     :param records: From one call of ``model.records()`` or ``profile``
     :param ax: Where to draw
     """
     records = as_records(records)
     points = _behaviours(records)
     order = np.argsort(_components(points)[0][:, 0], kind="stable")
-    distances = np.sqrt(np.maximum(squared_distances(points[order], points[order]), 0))
+    order = order[np.linspace(0, len(order) - 1, min(len(order), MAX_ROWS)).round().astype(int)]
+    distances = np.sqrt(squared_distances(points[order], points[order]))
     ax = axes(ax, (5.4, 4.5), grid=False)
     image = ax.imshow(1 - distances / (distances.max() or 1), "YlGnBu", vmin=0, vmax=1)
     colour_bar(ax, image, "similarity of behaviour")

@@ -20,6 +20,8 @@ RISKS: dict[str, tuple[str, Callable[[Record], float], int]] = {
 N_BINS = 40
 # With no more policies than this, each gets a label.
 MAX_LABELS = 12
+# More histograms than this would be too flat to read.
+MAX_HISTOGRAMS = 60
 
 
 def pareto_front(risks: ArrayLike, returns: ArrayLike) -> np.ndarray:
@@ -64,24 +66,33 @@ def plot_returns(records: Sequence[Record], ax: Axes | None = None) -> Axes:
     """
     A histogram of each policy's returns, one above another, with its mean and CVaR. Each is scaled to its own peak.
 
+    With more than 60 policies, each histogram is one row of an image, darker where returns are more common.
+
     :param records: From ``model.records(n)`` or ``profile``
     :param ax: Where to draw
     """
     records = as_records(records)
     ax = axes(ax, (6.4, min(1.3 + 0.6 * len(records), 12)))
     edges = _bins(np.concatenate([record.returns for record in records]))
-    for row, record in enumerate(records):
-        counts = np.histogram(record.returns, edges)[0]
-        # A rare return is what matters most, so it is never too low to see.
-        heights = np.maximum(0.7 * counts / counts.max(), 0.025 * (counts > 0))
-        ax.stairs(heights - row, edges, baseline=-row, fill=True, color=colour(row), alpha=0.85)
-    rows = -np.arange(len(records))
-    ax.scatter([r.mean_return for r in records], rows - 0.11, 30, INK, marker="^", linewidths=0, label="mean")
-    ax.scatter([r.cvar for r in records], rows - 0.11, 26, marker="^", fc="none", ec=INK, lw=0.8, label="CVaR 10%")
-    ax.set_yticks(rows, records.labels(), va="bottom")
+    counts = np.array([np.histogram(record.returns, edges)[0] for record in records])
+    shares, rows = counts / counts.max(1, keepdims=True), np.arange(len(records))
+    # A rare return is what matters most, so in either form it is never too faint to see.
+    if len(records) <= MAX_HISTOGRAMS:
+        for row, heights in enumerate(np.maximum(0.7 * shares, 0.025 * (counts > 0))):
+            ax.stairs(heights - row, edges, baseline=-row, fill=True, color=colour(row), alpha=0.85)
+        ax.set_yticks(-rows, records.labels(), va="bottom")
+        ax.set_ylim(0.65 - len(records), 0.8)
+        marks, size = -rows - 0.11, 28
+    else:
+        extent = (edges[0], edges[-1], len(records) - 0.5, -0.5)
+        ax.imshow(np.maximum(shares, 0.2 * (counts > 0)), "Blues", vmin=0, aspect="auto", extent=extent)
+        ax.set_ylabel("policy")
+        marks, size = rows.astype(float), 8
+    ax.scatter([r.mean_return for r in records], marks, size, INK, marker="^", linewidths=0, label="mean")
+    ax.scatter([r.cvar for r in records], marks, size, marker="^", fc="none", ec=INK, lw=0.8, label="CVaR 10%")
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.set(xlabel="return of an episode", ylim=(0.65 - len(records), 0.8))
+    ax.set_xlabel("return of an episode")
     legend_above(ax)
     return ax
 
