@@ -111,7 +111,7 @@ def test_takes_an_sb3_model():
     [
         (lambda: TabularOracle("CartPole-v1"), "not tabular"),
         (lambda: TabularOracle("CliffWalking-v1"), "no time limit"),
-        (lambda: TabularOracle("FrozenLake-v1", 0), "positive integer"),
+        (lambda: TabularOracle("FrozenLake-v1", 0), "horizon must be an integer"),
         (lambda: TabularOracle("FrozenLake-v1").optimal_routes(), "deterministic"),
         (lambda: TabularOracle("FrozenLake-v1").evaluate([0, 1]), "shape"),
         (lambda: TabularOracle("FrozenLake-v1").evaluate(16 * [-1]), "from 0 to 3"),

@@ -1,7 +1,7 @@
 """
 Risk profiles, ranking and the tabular oracle. The core never imports this.
 
-The plots need Matplotlib, and are imported apart from ``sb3_cameo.analysis.plots``.
+Two parts are imported by their own names: ``plots``, which needs Matplotlib, and ``diagnostics``, on the chains.
 """
 
 from sb3_cameo.analysis.oracle import TabularOracle

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
+from sb3_cameo.checks import check_integer
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -60,10 +62,7 @@ class TabularOracle:
         core: Any = env.unwrapped
         if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
             raise ValueError(f"{core} is not tabular: the oracle needs its attributes P and initial_state_distrib")
-        horizon = _time_limit(env) if horizon is None else horizon
-        if not isinstance(horizon, int | np.integer) or horizon < 1:
-            raise ValueError(f"horizon must be a positive integer, got {horizon!r}")
-        self.horizon = int(horizon)
+        self.horizon = check_integer("horizon", _time_limit(env) if horizon is None else horizon)
         self.n_states, self.n_actions = len(core.P), len(core.P[0])
         self._observation_space = env.observation_space
         self._start = np.asarray(core.initial_state_distrib, dtype=float)

@@ -36,6 +36,8 @@ class Actor:
 
     The encoder's outputs are called *inputs*: float32 vectors or, when the policy is ``tabular``, state indices.
 
+    The step path is ``encode``, then a ``batch``. To ask what given weights would do, use ``outputs`` and ``decode``.
+
     :param policy: The policy. ``load`` writes into it.
     :param last_layer_only: Whether the hidden layers are shared too
     """
