@@ -1,29 +1,20 @@
 """The SB3 algorithm."""
 
-import copy
-import io
-import sys
-import time
+import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import check_for_correct_spaces, safe_mean
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import check_for_correct_spaces
 
-from sb3_cameo import saving
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.generator import Generated
@@ -34,36 +25,35 @@ from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.guidance import Bootstrap
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
-from sb3_cameo.metrics import search_metrics
+from sb3_cameo.persistence import PersistentCAMEO
 from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
 from sb3_cameo.policies.actor import Actor, act_alike
 from sb3_cameo.policies.anatomy import check_policy_class
 from sb3_cameo.policies.conversion import convert
+from sb3_cameo.policies.device import choose_device
 from sb3_cameo.policies.policies import UNUSED_KWARGS
-from sb3_cameo.policies.spaces import check_spaces
 from sb3_cameo.rollouts import Ending, Episode, Job, normalization
-from sb3_cameo.rollouts.engine import Cost, Rollouts
-from sb3_cameo.rollouts.envs import BoundedMonitor, SingleVecEnv, resynchronize, reward_threshold, time_limit
-from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.envs import FACTORIES, AnyEnv
+from sb3_cameo.rollouts.runner import Cost, Runner
 from sb3_cameo.rollouts.watch import Fingerprint, Tripwire
-from sb3_cameo.search import state
 from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
 from sb3_cameo.search.sampler import MAX_POLICIES, Sampler
 from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.summaries import Summary
 from sb3_cameo.utility import MeanReturn
 
 SelfCAMEO = TypeVar("SelfCAMEO", bound="CAMEO")
 
 
-class CAMEO(BaseAlgorithm):
+class CAMEO(PersistentCAMEO):
     """
     Curiosity Augmented Metropolis for Exploratory Optimal Policies: one run, many policies that solve the task.
 
     Paper: https://arxiv.org/abs/2205.09433
 
     :param policy: ``"MlpPolicy"``, ``"LinearPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
-    :param env: The env to learn from, or its id
+    :param env: An env, a ``VecEnv``, a Gymnasium vector env, an id, or a function that makes any such env
     :param target_return: The mean return that a policy must reach. By default it is relative to the best one found.
     :param tolerance: Without a target, how much of the gap between the best and random policies may be given up
     :param n_chains: Number of Metropolis chains, whatever the number of envs
@@ -81,7 +71,7 @@ class CAMEO(BaseAlgorithm):
     :param policy_kwargs: Arguments of the policy
     :param verbose: 0 for no output, 1 for the logged metrics
     :param seed: Seed of all randomness
-    :param device: Where a features extractor runs. The sampled layers always run on the CPU while learning.
+    :param device: Where the policy runs. ``"auto"`` takes a GPU only for a convolutional or very large one.
     :param _init_setup_model: Whether to build the policy now
     """
 
@@ -95,7 +85,7 @@ class CAMEO(BaseAlgorithm):
     def __init__(
         self,
         policy: str | type[BasePolicy],
-        env: GymEnv | str | None,
+        env: AnyEnv | None,
         *,
         target_return: float | None = None,
         tolerance: float = 0.05,
@@ -121,11 +111,9 @@ class CAMEO(BaseAlgorithm):
             raise ValueError(f"Policy {policy} unknown: choose one of {list(self.policy_aliases)} or pass a class.")
         if not isinstance(policy_kwargs, dict | None):
             raise ValueError(f"policy_kwargs must be a dict; got {policy_kwargs!r}")
-        # The env is attached below, because the base class refuses unbounded action spaces.
         super().__init__(
             policy,
-            None,
-            learning_rate=0.0,
+            env,
             policy_kwargs=policy_kwargs,
             stats_window_size=check_integer("stats_window_size", stats_window_size),
             tensorboard_log=tensorboard_log,
@@ -143,22 +131,13 @@ class CAMEO(BaseAlgorithm):
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._from_trained = False
-        self._horizon = Horizon()
-        self._frozen_statistics: dict[str, np.ndarray] = {}
-        self._rollouts: Rollouts | None = None
-        self._fingerprint: Fingerprint | None = None
-        self._shown_ticket: int | None = None
-        if env is not None:
-            self.env = self._wrap_env(maybe_make_env(env, verbose), verbose)
-            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
-            self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
         if _init_setup_model:
             if env is None:
                 raise ValueError("CAMEO needs an env. To use a saved model without one, call CAMEO.load(path).")
             self._setup_model()
 
     @classmethod
-    def from_model(cls: type[SelfCAMEO], trained: BaseAlgorithm, env: GymEnv | str, **kwargs: Any) -> SelfCAMEO:
+    def from_model(cls: type[SelfCAMEO], trained: BaseAlgorithm, env: AnyEnv, **kwargs: Any) -> SelfCAMEO:
         """
         Search around a trained model, for policies that are as good and behave differently. Only its last layer moves.
 
@@ -173,8 +152,10 @@ class CAMEO(BaseAlgorithm):
         if "policy_kwargs" in kwargs:
             raise ValueError("from_model takes the architecture from the trained model: leave out policy_kwargs.")
         policy_kwargs, weights = convert(trained.policy)
-        env = cls._wrap_env(maybe_make_env(env, 0))
-        env = normalization.with_frozen_copy(env, trained.get_vec_normalize_env())
+        raw = cls._wrap_env(env)
+        env = normalization.with_frozen_copy(raw, trained.get_vec_normalize_env())
+        if raw in FACTORIES:
+            FACTORIES[env] = FACTORIES[raw]
         check_for_correct_spaces(env, trained.observation_space, trained.action_space)
         model = cls(CameoPolicy, env, policy_kwargs=policy_kwargs, _init_setup_model=False, **kwargs)
         model._from_trained = True
@@ -187,16 +168,6 @@ class CAMEO(BaseAlgorithm):
             raise ValueError(f"{type(trained.policy).__name__} overrides the forward pass, so CAMEO cannot copy it.")
         return model
 
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, gym.vector.VectorEnv):
-            raise ValueError("SB3 does not take Gymnasium's vector envs: use stable_baselines3's make_vec_env.")
-        if isinstance(env, gym.Env | VecEnv):
-            check_spaces(env.observation_space, env.action_space)
-        if isinstance(env, gym.Env):
-            env = SingleVecEnv(BoundedMonitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env)
-        return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
-
     def _setup_model(self) -> None:
         settings = Settings(**{item.name: getattr(self, item.name) for item in fields(Settings) if item.init})
         self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
@@ -205,7 +176,10 @@ class CAMEO(BaseAlgorithm):
         check_policy_class(self.policy_class)
         arguments = (self.lr_schedule,) if issubclass(self.policy_class, ActorCriticPolicy) else ()
         self.policy = self.policy_class(self.observation_space, self.action_space, *arguments, **self.policy_kwargs)
+        self.device = choose_device(self.policy, self._requested_device)
         self.policy.to(self.device)
+        if self.verbose >= 1:
+            print(f"Using {self.device} device")
         self._sampler = Sampler(settings, Actor(self.policy, self._from_trained), np.random.default_rng(self.seed))
         self._sampler.actor.check_against_predict()
         self._horizon.fixed = settings.max_episode_steps
@@ -237,21 +211,22 @@ class CAMEO(BaseAlgorithm):
             log_interval = check_integer("log_interval", log_interval)
         open_ended = total_timesteps is None
         budget = MAX_STEPS if total_timesteps is None else check_integer("total_timesteps", total_timesteps, 0)
-        watched, self.stop_reason = callback is not None, None
+        watched, self.stop_reason = callback is not None or progress_bar, None
         try:
             self._freeze_statistics()
             untouched = self._fingerprint is not None and self._fingerprint.matches()
-            if reset_num_timesteps or self._rollouts is None or not untouched:
-                self._drop_episodes(self.env)
+            if reset_num_timesteps or self._runner is None or not untouched:
+                self._drop_episodes()
             total_timesteps, callback = self._setup_learn(
                 budget, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
-            self._rollouts = self._rollouts or self._new_rollouts(self.env)
+            self._runner = self._runner or self._new_runner()
             tripwire = Tripwire(self.env) if watched else None
             callback.on_training_start(locals(), globals())
             self.stop_reason = self._run(callback, tripwire, log_interval, open_ended)
         except BaseException:
-            self._rollouts, self._shown_ticket, self.stop_reason = None, None, "it was interrupted"
+            self._shown_ticket, self.stop_reason = None, "it was interrupted"
+            self._drop_runner()
             self._sampler.forget_jobs()
             self._show_best()
             normalization.repair(self._vec_normalize_env)
@@ -271,23 +246,11 @@ class CAMEO(BaseAlgorithm):
         sampler, began_at = self._sampler, self._sampler.progress.steps
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
-            if tripwire is not None and tripwire.tripped():
-                warnings.warn(
-                    "A callback used the training env, so the episodes under way are lost. Give it an env of its own.",
-                    stacklevel=3,
-                )
-                self._rollouts = None
-            if self._rollouts is None:
-                assert self.env is not None
-                self._drop_episodes(self.env)
-                self._last_obs = self.env.reset()  # type: ignore[assignment]
-                self._rollouts = self._new_rollouts(self.env)
-                if tripwire is not None:
-                    tripwire.watch(self.env)
-            if (rollouts := self._rollouts).hungry:
-                rollouts.submit([] if rollouts.n_queued else sampler.ask(rollouts.width))
-            proceed = self._roll_out(rollouts, callback, tripwire)
-            self._judge(rollouts)
+            runner = self._unspoiled_runner(tripwire)
+            if runner.hungry:
+                runner.submit([] if runner.n_queued else sampler.ask(runner.width))
+            proceed = self._roll_out(runner, callback, tripwire)
+            self._judge(runner.collect())
             callback.on_rollout_end()
             if not proceed:
                 return "a callback stopped it"
@@ -298,68 +261,57 @@ class CAMEO(BaseAlgorithm):
                 return reason
         return f"it reached the cap of {MAX_STEPS:,} steps" if open_ended else "it used its budget"
 
-    def _roll_out(self, rollouts: Rollouts, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
-        """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
-        while self.num_timesteps < self._total_timesteps and not rollouts.hungry:
-            step = rollouts.step()
-            self.num_timesteps += rollouts.width
-            self._last_obs = step["new_obs"]
-            rollouts.digest(step)
+    def _unspoiled_runner(self, tripwire: Tripwire | None) -> Runner:
+        """The runner, or a new one if a callback has used or replaced the env."""
+        if tripwire is not None and tripwire.tripped():
+            warnings.warn(
+                "A callback used the training env, so the episodes under way are lost. Give it an env of its own.",
+                stacklevel=4,
+            )
+            self._drop_runner()
+        if self._runner is None:
+            self._drop_episodes()
+            self._runner = self._new_runner()
             if tripwire is not None:
-                tripwire.arm()
-            callback.update_locals(step)
-            if not callback.on_step():
-                return False
-            if tripwire is not None and (tripwire.tripped() or self._rollouts is None):
-                break
-        return True
+                assert self.env is not None
+                tripwire.watch(self.env)
+        return self._runner
 
-    def _judge(self, rollouts: Rollouts) -> None:
-        episodes = rollouts.collect()
+    def _roll_out(self, runner: Runner, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
+        """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
+        runner.limit = runner.n_steps + self._total_timesteps - self.num_timesteps
+        runner.summarise = self._sampler.summariser
+        try:
+            if tripwire is None:
+                runner.advance()
+                return True
+            while runner.ready:
+                step = runner.step()
+                self.num_timesteps += runner.count()
+                tripwire.arm()
+                callback.update_locals(step)
+                if not callback.on_step():
+                    return False
+                if tripwire.tripped() or self._runner is None:
+                    break
+            return True
+        finally:
+            self.num_timesteps += runner.count()
+
+    def _judge(self, episodes: list[Summary]) -> None:
         assert self.ep_info_buffer is not None and self.ep_success_buffer is not None
-        for episode in episodes:
-            if episode.ending != Ending.ABANDONED:
-                self.ep_info_buffer.append({"r": episode.total_reward, "l": len(episode.rewards)})
-                if not np.isnan(episode.success):
-                    self.ep_success_buffer.append(episode.success)
+        complete = [episode for episode in episodes if episode.ending != Ending.ABANDONED]
+        self.ep_info_buffer.extend({"r": e.total_reward, "l": e.length} for e in complete[-self._stats_window_size :])
+        self.ep_success_buffer.extend(episode.success for episode in complete if not math.isnan(episode.success))
         self._episode_num += len(episodes)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         warming_up = self._sampler.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self._vec_normalize_env)
-        self._sampler.tell(self._sampler.summariser(episodes))
+        self._sampler.tell(episodes)
         if warming_up:
             self._freeze_statistics()
         self._show_best()
-
-    def _drop_episodes(self, env: VecEnv) -> None:
-        """Forget the episodes under way, and make the env ready for a reset."""
-        self._rollouts = self._last_obs = None
-        self._sampler.forget_jobs()
-        self.policy.set_training_mode(False)
-        resynchronize(env)
-        if self.seed is not None:
-            # A new seed each time, so that a resumed run does not replay its episodes.
-            env.seed(int(self._sampler.rng.integers(2**31)))
-        self._horizon.limited, self._sampler.hint = time_limit(env) is not None, reward_threshold(env)
-
-    def _new_rollouts(self, env: VecEnv) -> Rollouts:
-        return Rollouts(env, self._last_obs, self._sampler.actor, self._horizon, self.cost)
-
-    def _freeze_statistics(self, required: bool = True) -> None:
-        """After warm-up, hold VecNormalize still. Unless ``required``, an env that does not fit is left alone."""
-        wrapper, frozen = self._vec_normalize_env, self._frozen_statistics
-        if self._sampler.archive is not None and (required or normalization.fits(wrapper, frozen)):
-            normalization.freeze(wrapper, frozen)
-
-    def _show_best(self) -> None:
-        """Put the best verified weights into ``self.policy``."""
-        now = self._sampler.standings
-        if now is not None and now.best is not None:
-            best = now.entries[now.best].evidence
-            if best.ticket != self._shown_ticket:
-                self._sampler.actor.load(best.weights)
-                self._shown_ticket = best.ticket
 
     def _report(self, open_ended: bool) -> None:
         shortfall = self._sampler.shortfall()
@@ -373,25 +325,6 @@ class CAMEO(BaseAlgorithm):
             warnings.warn(message, stacklevel=3)
         elif self.verbose >= 1:
             print(message)
-
-    def dump_logs(self) -> None:
-        """Write the metrics to the logger."""
-        elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
-        record = self.logger.record
-        record("time/iterations", self._n_updates, exclude="tensorboard")
-        record("time/episodes", self._episode_num, exclude="tensorboard")
-        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
-        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
-        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        metrics = {
-            "rollout/ep_rew_mean": safe_mean([info["r"] for info in self.ep_info_buffer or []]),
-            "rollout/ep_len_mean": safe_mean([info["l"] for info in self.ep_info_buffer or []]),
-            "rollout/success_rate": safe_mean(list(self.ep_success_buffer or [])),
-        }
-        for key, value in (metrics | search_metrics(self._sampler)).items():
-            if np.isfinite(value):
-                record(key, value)
-        self.logger.dump(step=self.num_timesteps)
 
     def predict(
         self,
@@ -411,7 +344,7 @@ class CAMEO(BaseAlgorithm):
         :param select: ``"diverse"`` (the best, then the most different), ``"best"``, ``"safest"``, a function of a
             ``Record`` (highest first), or ``"chain"`` for the chains' own draws, which are not verified
         """
-        return [self._sampler.actor.export(evidence.weights) for evidence in self._select(n, select)]
+        return self._sampler.actor.export_all([evidence.weights for evidence in self._select(n, select)])
 
     def records(self, n: int | None = None, select: Select = "diverse") -> Records:
         """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
@@ -435,22 +368,21 @@ class CAMEO(BaseAlgorithm):
         draw = partial(sampler.generator.draw, sampler.rng, now, sampler.chains.basis)
         if not verify:
             weights = list(draw(n))
-        elif (env := self.env) is None:
+        elif self.env is None:
             raise ValueError("Verifying takes an env: pass one to load(), call set_env(), or use verify=False.")
         else:
             self._freeze_statistics()
-            self._drop_episodes(env)
-            self._last_obs = env.reset()  # type: ignore[assignment]
-            weights = verified_draws(sampler.archive, draw, partial(self._play, self._new_rollouts(env)), n)
+            self._drop_episodes()
+            weights = verified_draws(sampler.archive, draw, partial(self._play, self._new_runner()), n)
             if len(weights) < n:
                 warnings.warn(f"Only {len(weights)} generated policies passed, of the {n} asked for.", stacklevel=2)
-        policies = Generated(map(sampler.actor.export, weights))
+        policies = Generated(sampler.actor.export_all(weights))
         policies.success_rate = sampler.generator.success_rate
         return policies
 
-    def _play(self, rollouts: Rollouts, jobs: Sequence[Job]) -> Iterator[Episode]:
-        for episodes in rollouts.run(jobs):
-            self.num_timesteps += rollouts.width
+    def _play(self, runner: Runner, jobs: Sequence[Job]) -> Iterator[Episode]:
+        for episodes in runner.run(jobs):
+            self.num_timesteps += runner.count()
             yield from episodes
 
     def _select(self, n: int | None, select: Select) -> list[Evidence]:
@@ -475,84 +407,3 @@ class CAMEO(BaseAlgorithm):
             asked = "" if n is None else f", fewer than the {n} asked for"
             warnings.warn(f"There are {len(chosen)} {found}{asked}. Learning for longer may give more.", stacklevel=3)
         return chosen
-
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
-        env = self._wrap_env(env, self.verbose)
-        check_for_correct_spaces(env, self.observation_space, self.action_space)
-        self.n_envs, self._rollouts = env.num_envs, None
-        super().set_env(env, force_reset)
-        self._sampler.doubt_scores()
-        self._freeze_statistics(required=False)
-
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
-    ) -> None:
-        """Load weights into ``self.policy``. The next ``learn()`` tries them, as the state of a chain."""
-        actor = self._sampler.actor
-        before, shared = copy.deepcopy(self.policy.state_dict()), actor.shared_weights()
-        try:
-            super().set_parameters(load_path_or_dict, exact_match, device)
-            if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
-                raise ValueError("The parameters hold a NaN or infinite value.")
-        except BaseException:
-            # A partial load could change the extractor under the verified policies.
-            self.policy.load_state_dict(before)
-            raise
-        self._rollouts = self._shown_ticket = None
-        self._sampler.adopt(same_encoder=np.array_equal(shared, actor.shared_weights()))
-
-    def _excluded_save_params(self) -> list[str]:
-        private = ["_sampler", "_rollouts", "_fingerprint", "_horizon", "_frozen_statistics", "_shown_ticket"]
-        return [*super()._excluded_save_params(), *private, "lr_schedule"]
-
-    def save(
-        self,
-        path: str | Path | io.BufferedIOBase,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
-        """Save the set, the chains and all else. An interrupted save leaves any earlier file as it was."""
-        archive = io.BytesIO()
-        super().save(archive, exclude, include)
-        saved = state.dump(self._sampler)
-        saved["horizon"] = np.array([self._horizon.longest, self._horizon.settled])
-        if self._sampler.adopted is not None:
-            saved["adopted"] = self._sampler.adopted
-        saving.write(path, archive, saved | {"normalization": self._frozen_statistics})
-
-    @classmethod
-    def load(
-        cls: type[SelfCAMEO],
-        path: str | Path | io.BufferedIOBase,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> SelfCAMEO:
-        """Load a saved model, with or without an env. Keyword arguments replace saved settings."""
-        archive, saved = saving.read(path)
-        guarded = kwargs.keys() & {"behaviour", "cost", "curiosity", "max_episode_steps", "seed"}
-        changed = saving.changed_settings(archive, {name: kwargs[name] for name in guarded})
-        if "behaviour" in changed and "archive" in saved:
-            raise ValueError("behaviour cannot be changed on loading: the saved set was described by the old one.")
-        if "curiosity" in changed:
-            saved.get("chains", {}).pop("curiosity", None)
-        model = super().load(archive, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        model._horizon.longest, model._horizon.settled = saved["horizon"].tolist()
-        model._frozen_statistics = saved.get("normalization", {})
-        model._sampler = sampler = state.restore(model._sampler.settings, model._sampler.actor, saved)
-        if "seed" in changed:
-            entropy = None if model.seed is None else [model.seed, int(sampler.rng.integers(2**63))]
-            sampler.rng.bit_generator.state = np.random.default_rng(entropy).bit_generator.state
-        if (outdated := changed & {"cost", "max_episode_steps"}) and sampler.archive is not None:
-            sampler.archive.retest()
-        if outdated or env is not None:
-            sampler.doubt_scores()
-        model._freeze_statistics(required=False)
-        sampler.adopted = saved.get("adopted")
-        if sampler.adopted is None:
-            model._show_best()
-        return model

@@ -1,4 +1,3 @@
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -59,7 +58,7 @@ def test_a_bad_argument_is_named(name, value):
         (lambda: CAMEO("MLPPolicy", Cue()), "MLPPolicy unknown"),
         (lambda: CAMEO(Cue(), "MlpPolicy"), "unknown"),
         (lambda: CAMEO("MlpPolicy", None), "needs an env"),
-        (lambda: CAMEO("MlpPolicy", gym.make_vec("CartPole-v1", 2)), "make_vec_env"),
+        (lambda: CAMEO("MlpPolicy", lambda: "CartPole-v1"), "factory must return"),
         (lambda: CAMEO("MlpPolicy", Cue(), learning_rate=0.1), "learning_rate"),
         (lambda: CAMEO("MlpPolicy", Cue(), policy_kwargs={"netarch": [8]}), "netarch"),
         (lambda: CAMEO("MlpPolicy", Cue(), policy_kwargs={"net_arch": 8}), "net_arch"),

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_cameo import CAMEO, MlpPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts import Ending, Job
-from sb3_cameo.rollouts.engine import Rollouts
+from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import SingleVecEnv
 from sb3_cameo.rollouts.horizon import DEFAULT_CAP, PROBE_STEPS, Horizon
 from tests.envs import LENGTH, Cue, solve, solves_cue
@@ -24,12 +24,13 @@ class Counter(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
-        return np.zeros(1, np.float32), {}
+        return np.zeros(1, np.float32), {"toll": 1000}
 
     def step(self, action):
         self.time += 1
         length = self.lengths[action]
-        return np.float32([self.time]), self.reward, self.time == length, self.time == -length, {}
+        info = {"toll": 2} | ({"is_success": True} if self.time == length else {})
+        return np.float32([self.time]), self.reward, self.time == length, self.time == -length, info
 
 
 class Opaque(VecEnv):
@@ -56,30 +57,30 @@ class Opaque(VecEnv):
     close = set_attr = env_method = env_is_wrapped = None
 
 
-def run(env, actions, horizon=None, floor=-np.inf):
-    """One episode for each constant policy in ``actions``, in that order, and the vector steps taken."""
+def run(env, actions, horizon=None, floor=-np.inf, cost=None):
+    """One episode for each constant policy in ``actions``, in that order, and the env steps taken for each env."""
     actor = Actor(MlpPolicy(env.observation_space, env.action_space, net_arch=[]))
-    rollouts = Rollouts(env, env.reset(), actor, horizon or Horizon())
+    runner = runner_for(env, env.reset(), actor, horizon or Horizon(), cost)
     jobs = [Job(ticket, np.float32([0, 0, 0, *np.eye(3)[action]]), floor) for ticket, action in enumerate(actions)]
-    episodes, n_steps = [], 0
-    while len(episodes) < len(actions):
-        if rollouts.hungry:
-            rollouts.submit(jobs)
-            jobs = []
-        rollouts.digest(rollouts.step())
-        episodes, n_steps = episodes + rollouts.collect(), n_steps + 1
-    return sorted(episodes, key=lambda episode: episode.ticket), n_steps
+    episodes = [episode for finished in runner.run(jobs) for episode in finished]
+    return sorted(episodes, key=lambda episode: episode.ticket), runner.n_steps / env.num_envs
+
+
+def check_whole_episodes(make_env):
+    """``make_env`` vectorises a function that makes one env."""
+    actions = np.random.default_rng(0).integers(3, size=25)
+    episodes, _ = run(make_env(lambda: Counter([3, -70, np.inf])), actions, Horizon(fixed=100), cost="toll")
+    for episode, action in zip(episodes, actions, strict=True):
+        length, ending = [(3, Ending.TERMINATED), (70, Ending.TRUNCATED), (100, Ending.CAPPED)][action]
+        assert (episode.total_reward, episode.ending, episode.cost) == (length, ending, 2 * length)
+        assert episode.observations.ravel().tolist() == list(range(length + 1))
+        assert (episode.actions.tolist(), episode.rewards.tolist()) == ([action] * length, [1] * length)
+        assert episode.success == 1 if action == 0 else np.isnan(episode.success)
 
 
 @pytest.mark.parametrize(("vec_env", "n_envs"), [(DummyVecEnv, 1), (DummyVecEnv, 4), (Opaque, 1), (Opaque, 4)])
 def test_each_job_gets_one_whole_episode_of_its_own(vec_env, n_envs):
-    actions = np.random.default_rng(0).integers(3, size=25)
-    episodes, _ = run(vec_env([lambda: Counter([3, -70, np.inf])] * n_envs), actions, Horizon(fixed=100))
-    for episode, action in zip(episodes, actions, strict=True):
-        length, ending = [(3, Ending.TERMINATED), (70, Ending.TRUNCATED), (100, Ending.CAPPED)][action]
-        assert (episode.total_reward, episode.ending) == (length, ending)
-        assert episode.observations.ravel().tolist() == list(range(length + 1))
-        assert episode.actions.tolist() == [action] * length
+    check_whole_episodes(lambda make: vec_env([make] * n_envs))
 
 
 def test_no_env_waits_for_a_longer_episode():
@@ -91,13 +92,15 @@ def test_an_episode_that_terminates_at_its_limit_is_not_truncated():
     assert [episode.ending for episode in run(env, [0, 1])[0]] == [Ending.TERMINATED, Ending.TRUNCATED]
 
 
-def test_rewards_are_summed_in_float64():
-    (episode,), _ = run(DummyVecEnv([lambda: Counter([3000] * 3, 0.1)]), [0])
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_rewards_are_summed_in_float64(n_envs):
+    (episode,), _ = run(DummyVecEnv([lambda: Counter([3000] * 3, np.float32(0.1))] * n_envs), [0])
     assert episode.total_reward == pytest.approx(3000 * float(np.float32(0.1)), rel=1e-12)
 
 
-def test_an_episode_below_its_floor_is_abandoned():
-    (short, long), _ = run(SingleVecEnv(Counter([4, 500, 0], -1.0)), [0, 1], floor=-10)
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_an_episode_below_its_floor_is_abandoned(n_envs):
+    (short, long), _ = run(DummyVecEnv([lambda: Counter([4, 500, 0], -1.0)] * n_envs), [0, 1], floor=-10)
     assert (short.ending, long.ending) == (Ending.TERMINATED, Ending.ABANDONED) and -20 <= long.total_reward < -10
 
 

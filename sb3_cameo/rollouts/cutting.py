@@ -10,11 +10,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_cameo.rollouts.envs import attribute
+from sb3_cameo.rollouts.infos import put, take
+from sb3_cameo.rollouts.vector import GymVecEnv
 
 
 def can_reset_one(env: VecEnv) -> bool:
     """Whether one env can be reset in mid-episode while the others go on."""
-    return isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv) and attribute(env, "allow_early_resets") is not False
+    base = env.unwrapped
+    able = base.can_reset_one if isinstance(base, GymVecEnv) else isinstance(base, DummyVecEnv | SubprocVecEnv)
+    return able and attribute(env, "allow_early_resets") is not False
 
 
 class Cutter:
@@ -36,6 +40,9 @@ class Cutter:
 
     def step(self, actions: np.ndarray, cuts: list[int]) -> VecEnvStepReturn:
         """Step every env, then end the episodes of those in ``cuts``."""
+        if isinstance(self._base, GymVecEnv):
+            self._base.cuts = cuts
+            return self._env.step(actions)
         if self._innermost is None:
             return self._cut(self._base.step(actions), cuts)
 
@@ -50,22 +57,21 @@ class Cutter:
         finally:
             self._innermost.venv = self._base
 
-    def _cut(self, result: Any, cuts: list[int]) -> VecEnvStepReturn:
-        obs, _, dones, infos = result
-        cuts = [index for index in cuts if not dones[index]]
+    def mark(self, infos: list[dict[str, Any]], cuts: list[int]) -> None:
+        """Describe the cuts in ``infos``, before the envs are reset."""
+        for index in cuts:
+            infos[index].update({"TimeLimit.truncated": True, "cameo.cut": True})
         if self._monitor_start is not None:
             # Callbacks written for PPO read a Monitor's summary at every ending.
             for index, rewards in zip(cuts, self._base.get_attr("rewards", cuts), strict=True):
                 infos[index]["episode"] = {"r": sum(rewards), "l": len(rewards), "t": time.time() - self._monitor_start}
+
+    def _cut(self, result: Any, cuts: list[int]) -> VecEnvStepReturn:
+        obs, _, dones, infos = result
+        self.mark(infos, cuts := [index for index in cuts if not dones[index]])
         for index, (first, _) in zip(cuts, self._base.env_method("reset", indices=cuts), strict=True):
-            if isinstance(obs, dict):
-                last: Any = {key: part[index].copy() for key, part in obs.items()}
-                for key, part in obs.items():
-                    part[index] = first[key]
-            else:
-                last, obs[index] = obs[index].copy(), first
-            dones[index] = True
-            infos[index].update({"terminal_observation": last, "TimeLimit.truncated": True, "cameo.cut": True})
+            infos[index]["terminal_observation"], dones[index] = take(obs, index), True
+            put(obs, index, first)
         return result
 
 

@@ -1,31 +1,37 @@
 """Runs a different policy in each env of a VecEnv."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts.cutting import Cutter, can_reset_one
+from sb3_cameo.rollouts.envs import SingleVecEnv
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.infos import VectorInfos, stack, success_of, take
+from sb3_cameo.rollouts.logs import Closed, Logs
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, Runner, check_cost, check_finite, cost_function
+from sb3_cameo.rollouts.solo import Solo
+from sb3_cameo.rollouts.vector import GymVecEnv
 
-Cost = str | Callable[[dict[str, Any]], float]
 IDLE = -1
 # Steps between checks of the floors.
 REVIEW_INTERVAL = 8
-# Finished episodes are handed over early once they hold this many numbers.
-MAX_BACKLOG = 2**23
 
 
-class Rollouts:
+def runner_for(env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None) -> Runner:
+    """The quickest way to run jobs on ``env`` in this process. The arguments are those of ``Rollouts``."""
+    alone = type(env) in (DummyVecEnv, SingleVecEnv) and env.num_envs == 1 and can_reset_one(env)
+    return (Solo if alone else Rollouts)(env, observations, actor, horizon, cost)  # type: ignore[arg-type]
+
+
+class Rollouts(Runner):
     """
     Steps all envs through one batched forward pass. An env takes the next job the moment its episode ends.
-
-    Call ``submit`` whenever ``hungry`` is true, then ``step``, and ``collect`` at any time.
 
     :param env: The envs
     :param observations: What their ``reset`` has just returned
@@ -35,32 +41,29 @@ class Rollouts:
     """
 
     def __init__(self, env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
+        super().__init__(n_envs := env.num_envs)
         self.env, self.actor, self.horizon = env, actor, horizon
-        self.width = n_envs = env.num_envs
-        self.hungry = True
-        self._cost = (lambda info: info.get(cost, 0)) if isinstance(cost, str) else cost
+        self._cost, self._cost_key = cost_function(cost), cost if isinstance(cost, str) else None
         self._normalizer = unwrap_vec_normalize(env)
+        self._vector = env.unwrapped if isinstance(env.unwrapped, GymVecEnv) else None
         self._cut = Cutter(env).step if can_reset_one(env) else None
-        self._queue: deque[Job] = deque()
         self._finished: list[Episode] = []
         self._backlog = 0
 
-        self._weights = np.zeros((n_envs, actor.n_weights), np.float32)
-        self._forward = actor.bind(self._weights)
+        self._policies = actor.batch(n_envs)
         self._tickets = np.full(n_envs, IDLE)
         self._floors = np.full(n_envs, -np.inf)
-        self._starts = np.zeros(n_envs, int)
         self._returns = np.zeros(n_envs)
         self._costs = np.zeros(n_envs)
+        # The row of the logs that is written next, and the one at which each env's episode starts.
+        self._now = self._review_at = 0
+        self._starts = np.zeros(n_envs, int)
         # Envs at the start of an episode with no job, and whether they must wait for a reset of all envs.
         self._free: list[int] = []
         self._draining = False
-
-        inputs = self._begin(observations)
-        actions = actor.decode(self._forward(inputs[:, None])[:, 0])
-        # Time-major logs of the episodes under way. Row `_now` is the next to be written.
-        self._logs = [np.zeros((64, *like.shape), like.dtype) for like in (inputs, actions, self._returns)]
-        self._now = self._review_at = 0
+        self._inputs: np.ndarray
+        self._begin(observations)
+        self._logs = Logs(self._inputs, self._policies.act(self._inputs))
 
     def submit(self, jobs: Iterable[Job]) -> None:
         """Queue jobs."""
@@ -70,140 +73,139 @@ class Rollouts:
         if self._free:
             self._review_at = self._now
 
-    def collect(self) -> list[Episode]:
+    def collect(self) -> list[Any]:
         """Hand over the episodes finished since the last call."""
+        self._extract()
         finished, self._finished, self._backlog = self._finished, [], 0
-        return finished
-
-    @property
-    def n_queued(self) -> int:
-        """Jobs that have not started."""
-        return len(self._queue)
-
-    def run(self, jobs: Sequence[Job]) -> Iterator[list[Episode]]:
-        """Run just these jobs to their ends. After each step, yield the episodes that it finished."""
-        self.submit(jobs)
-        n_left = len(jobs)
-        while n_left:
-            if self.hungry:
-                self.submit([])
-            self.digest(self.step())
-            n_left -= len(finished := self.collect())
-            yield finished
+        return self.summarise(finished)
 
     def step(self) -> dict[str, Any]:
-        """Step every env once, and return what SB3 callbacks expect to find. Follow it with ``digest``."""
+        """Step every env once, and return what SB3 callbacks expect to find."""
         cuts = self._review() if self._now >= self._review_at else None
-        actions = self.actor.decode(self._forward(self._inputs[:, None])[:, 0])
-        observation_log, action_log, _ = self._logs
-        observation_log[self._now], action_log[self._now] = self._inputs, actions
+        logs, now, normalizer = self._logs, self._now, self._normalizer
+        logs.inputs[now] = self._inputs
+        logs.actions[now] = actions = self._policies.act(self._inputs)
+        n_steps = self.width if self._vector is None else self.width - self._vector.n_resting
         new_obs, rewards, dones, infos = self._cut(actions, cuts) if cuts and self._cut else self.env.step(actions)
-        return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+        self.n_steps += n_steps
 
-    def digest(self, step: dict[str, Any]) -> None:
-        """Take in the result of ``step``. The two are apart so that a step with a bad result is still counted."""
-        rewards = step["rewards"] if self._normalizer is None else self._normalizer.old_reward
-        self._logs[2][self._now] = rewards
+        logs.rewards[now] = raw_rewards = rewards if normalizer is None else normalizer.old_reward
         self._now += 1
-        self._returns += rewards
-        if not math.isfinite(self._returns.dot(self._returns)):
-            _check_finite(rewards, "reward")
-        self._inputs = self._encode(step["new_obs"])
-        infos = step["infos"]
+        self._returns += raw_rewards
+        check_finite(raw_rewards, "reward")
+        self._inputs = self._encode(new_obs)
         if self._cost is not None:
-            self._costs += [self._cost(info) for info in infos]
-        ended = step["dones"].nonzero()[0]
-        if len(ended):
-            for index in ended.tolist():
-                self._end(index, infos[index])
-            self._assign()
+            self._costs += self._step_costs(infos)
+        if len(ended := dones.nonzero()[0]):
+            self._end(ended, new_obs, infos)
         if self._cut is None and self._now >= self._review_at:
             self._cap_without_cutting()
+        return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
 
     def _encode(self, observations: Any) -> np.ndarray:
-        _check_finite(observations if self._normalizer is None else self._normalizer.old_obs, "observation")
+        check_finite(observations if self._normalizer is None else self._normalizer.old_obs, "observation")
         return self.actor.encode(observations)
 
-    def _begin(self, observations: Any) -> np.ndarray:
+    def _step_costs(self, infos: Any) -> Any:
+        assert self._cost is not None
+        if self._cost_key is not None and isinstance(infos, VectorInfos):
+            return np.where(infos.resting, 0, infos.column(self._cost_key, 0))
+        return [0 if "cameo.reset" in info else self._cost(info) for info in infos]
+
+    def _begin(self, observations: Any) -> None:
         self._inputs = self._encode(observations)
+        self._starts[:] = self._now
         self._free, self._draining = list(range(self.width)), False
-        return self._inputs
 
     def _assign(self) -> None:
         if self._draining and (self._tickets == IDLE).all():
             self._begin(self.env.reset())
-        while self._free and self._queue and not self._draining:
-            index = self._free.pop()
-            self._tickets[index], self._weights[index], self._floors[index] = self._queue.popleft()
-            self._starts[index], self._returns[index], self._costs[index] = self._now, 0, 0
+        free, queue = self._free, self._queue
+        if free and queue and not self._draining:
+            for _ in range(min(len(free), len(queue))):
+                index = free.pop()
+                self._tickets[index], weights, self._floors[index] = queue.popleft()
+                self._returns[index] = self._costs[index] = 0
+                self._policies.set(index, weights)
             self._review_at = int(min(self._review_at, self._now + self.horizon.cap - 1))
-        self.hungry = (bool(self._free) and not self._draining) or self._backlog > MAX_BACKLOG
+        self.hungry = (bool(free) and not self._draining) or self._backlog > MAX_BACKLOG
 
     def _review(self) -> list[int]:
         """Make room in the logs, and return the envs whose episodes must end with the coming step."""
-        # An env that found no job has left the start of its episode: it is free again when that ends.
+        # An env that found no job leaves the start of its episode: it is free again when that ends.
         self._free = []
         idle = self._tickets == IDLE
         self._starts[idle] = self._now
-        if self._now + REVIEW_INTERVAL > len(self._logs[0]):
-            oldest = int(self._starts.min())
-            kept = self._now - oldest
-            for position, log in enumerate(self._logs):
-                self._logs[position] = np.empty((2 * kept + 64, *log.shape[1:]), log.dtype)
-                self._logs[position][:kept] = log[oldest : self._now]
-            self._now, self._starts = kept, self._starts - oldest
-        left = self.horizon.cap - (self._now - self._starts)
-        self._review_at = self._now + int(max(1, min(REVIEW_INTERVAL, left.min() - 1)))
-        return ((left <= 1) | (self._returns < self._floors) | idle).nonzero()[0].tolist()
+        if self._now + REVIEW_INTERVAL > len(self._logs.rewards):
+            self._extract()
+            oldest = min(int(self._starts.min()), self._now)
+            self._logs.keep(oldest, self._now)
+            self._now, self._starts = self._now - oldest, self._starts - oldest
+        ages, cap = self._now - self._starts, self.horizon.cap
+        self._review_at = self._now + int(max(1, min(REVIEW_INTERVAL, cap - ages.max() - 1)))
+        if self._cut is None:
+            return []
+        return ((ages >= cap - 1) | ((self._returns < self._floors) & (ages > 0)) | idle).nonzero()[0].tolist()
 
     def _cap_without_cutting(self) -> None:
         """Close episodes at the cap, let the others finish, then reset every env."""
-        for index in np.flatnonzero((self._now - self._starts >= self.horizon.cap) & (self._tickets != IDLE)).tolist():
-            self._record(index, self._inputs[index], Ending.CAPPED, math.nan)
+        busy = self._tickets != IDLE
+        if len(capped := (busy & (self._now - self._starts >= self.horizon.cap)).nonzero()[0]):
+            endings = np.full(len(capped), Ending.CAPPED)
+            self._close(capped, self._inputs[capped], endings, np.full(len(capped), math.nan))
             self._draining = True
-        self._draining |= not self._free and bool((self._tickets == IDLE).all())
+        self._draining |= not self._free and not busy.any()
         if self._draining:
             self._assign()
 
-    def _end(self, index: int, info: dict[str, Any]) -> None:
-        if index not in self._free:
-            self._free.append(index)
-        if self._tickets[index] == IDLE:
-            return
-        if not info.get("cameo.cut"):
-            ending = Ending.TRUNCATED if info.get("TimeLimit.truncated") else Ending.TERMINATED
+    def _end(self, ended: np.ndarray, observations: Any, infos: Any) -> None:
+        """Close the episodes of those envs that had a job, and give all of them the next."""
+        if self._vector is self.env:
+            last, truncated, cut = infos.last, infos.truncated[ended], infos.cut
+            successes = infos.column("is_success", math.nan)[ended]
         else:
-            ending = Ending.CAPPED if self._now - self._starts[index] >= self.horizon.cap else Ending.ABANDONED
-        if (last := info.get("terminal_observation")) is None:
-            last = self._logs[0][self._now - 1, index]
-        else:
-            last = {k: np.array(v)[None] for k, v in last.items()} if isinstance(last, dict) else np.array(last)[None]
-            _check_finite(last, "observation")
-            last = self.actor.encode(last)[0]
-        success = info.get("is_success")
-        self._record(index, last, ending, math.nan if success is None else float(success))
+            last, truncated, cut, successes = _read([infos[index] for index in ended.tolist()], observations)
+        busy = self._tickets[ended] != IDLE
+        if not busy.all():
+            last, truncated, cut, successes = (
+                None if part is None else take(part, busy.nonzero()[0]) for part in (last, truncated, cut, successes)
+            )
+        if len(closing := ended[busy]):
+            endings = truncated.astype(int)
+            if cut.any():
+                capped = self._now - self._starts[closing[cut]] >= self.horizon.cap
+                endings[cut] = np.where(capped, Ending.CAPPED, Ending.ABANDONED)
+            if last is None:
+                last = self._logs.inputs[self._now - 1, closing]
+            else:
+                check_finite(last, "observation")
+                last = self.actor.encode(last)
+            self._close(closing, last, endings, successes)
+        self._starts[ended] = self._now if self._vector is None else self._now + self._vector.resting[ended]
+        self._free = list(dict.fromkeys(self._free + ended.tolist()))
+        self._assign()
 
-    def _record(self, index: int, last: np.ndarray, ending: Ending, success: float) -> None:
-        observations, actions, rewards = (log[self._starts[index] : self._now, index] for log in self._logs)
-        observations = np.concatenate([observations, np.asarray(last, observations.dtype)[None]])
-        total, cost = float(self._returns[index]), float(self._costs[index])
-        if not math.isfinite(cost):
-            raise ValueError("The cost signal was NaN or infinite.")
-        episode = Episode(
-            int(self._tickets[index]), observations, actions.copy(), rewards.copy(), total, ending, success, cost
+    def _close(self, envs: np.ndarray, last: np.ndarray, endings: np.ndarray, successes: np.ndarray) -> None:
+        starts, costs = self._starts[envs], self._costs[envs]
+        if self._cost is not None:
+            check_cost(costs.sum())
+        lengths = self._now - starts
+        self._logs.closed.append(
+            Closed(envs, starts, lengths, last, self._tickets[envs], self._returns[envs], endings, successes, costs)
         )
-        self._tickets[index] = IDLE
-        self._finished.append(self.horizon.apply(episode))
-        self._backlog += observations.size
+        self._tickets[envs] = IDLE
+        self._backlog += sum(lengths.tolist()) * (last.size // len(last))
+        # The horizon must see such an episode at once, since it may lower the cap.
+        if Ending.CAPPED in endings.tolist():
+            self._extract()
+
+    def _extract(self) -> None:
+        self._finished += map(self.horizon.apply, self._logs.extract())
 
 
-def _check_finite(batch: Any, name: str) -> None:
-    if isinstance(batch, dict):
-        for key, part in batch.items():
-            _check_finite(part, f"{name} (key {key!r})")
-    elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) < batch.size:
-        value = batch[~np.isfinite(batch)][0]
-        raise ValueError(
-            f"The env returned {'a NaN' if np.isnan(value) else 'an infinite'} {name}. "
-            "What was learned so far is intact, and can be sampled and saved."
-        )
+def _read(infos: list[dict[str, Any]], like: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+    """For each ending: its last observation if given, whether it was truncated, whether it was cut, and its success."""
+    last = [info.get("terminal_observation") for info in infos]
+    flags = np.array([(info.get("TimeLimit.truncated"), info.get("cameo.cut")) for info in infos], bool)
+    batch = None if any(row is None for row in last) else stack(last, like)
+    return batch, flags[:, 0], flags[:, 1], np.array([success_of(info) for info in infos])

@@ -1,15 +1,66 @@
-"""What rollouts need from a VecEnv beyond stepping it."""
+"""Wraps any env as a VecEnv, and finds what rollouts need from it beyond stepping it."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
+from gymnasium.vector.async_vector_env import AsyncState
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_cameo.policies.spaces import check_spaces
+from sb3_cameo.rollouts.vector import GymVecEnv
+
+#: An env of any kind, or its id, or a function that makes one.
+AnyEnv = gym.Env | VecEnv | VectorEnv | str | Callable[[], Any]
 MONITOR_HISTORY = 10_000
+# EnvPool's way to say that there is no time limit.
+NO_LIMIT = 2**31 - 1
+#: How to make more of each VecEnv that came from an id or a factory.
+FACTORIES: WeakKeyDictionary[VecEnv, Callable[[], Any]] = WeakKeyDictionary()
+
+
+def as_vec_env(env: AnyEnv, verbose: int = 0, monitor: bool = True) -> VecEnv:
+    """
+    Make an env if need be, check its spaces, and wrap it as SB3 would.
+
+    :param monitor: Whether to give a single env a Monitor
+    """
+    made: Any = env
+    factory = FACTORIES.get(env) if isinstance(env, VecEnv) else None
+    if isinstance(env, str):
+        made = maybe_make_env(env, verbose)
+        factory = partial(gym.make, _portable(made.spec))
+    elif callable(env) and not isinstance(env, gym.Env | VecEnv | VectorEnv):
+        made, factory = env(), env
+        if not isinstance(made, gym.Env | VecEnv | VectorEnv):
+            raise ValueError(f"An env factory must return a Gymnasium env, a vector env or a VecEnv; got {made!r}")
+    if isinstance(made, VectorEnv):
+        made = GymVecEnv(made)
+    if isinstance(made, gym.Env | VecEnv):
+        check_spaces(made.observation_space, made.action_space)
+    if isinstance(made, gym.Env):
+        made = SingleVecEnv(BoundedMonitor(made) if monitor and not is_wrapped(made, Monitor) else made)
+    made = BaseAlgorithm._wrap_env(made, verbose, monitor)
+    if factory is not None:
+        FACTORIES[made] = factory
+    return made
+
+
+def _portable(spec: Any) -> Any:
+    """A spec that another process can make, though it has not registered the id or run the user's script."""
+    if spec is None or not isinstance(spec.entry_point, str):
+        return spec
+    return replace(spec, entry_point=gym.envs.registration.load_env_creator(spec.entry_point))
 
 
 class BoundedMonitor(Monitor):
@@ -53,8 +104,12 @@ def time_limit(env: VecEnv) -> int | None:
     """The episode length limit that the env declares."""
     if limit := attribute(env, "_max_episode_steps"):
         return limit
+    if isinstance(base := env.unwrapped, GymVecEnv) and not base.has_separate_envs:
+        arguments = base.pool_config or getattr(base.env.spec, "kwargs", {})
+        limit = arguments.get("max_episode_steps") or attribute(env, "max_episode_steps")
+        return limit if limit != NO_LIMIT else None
     # The registered limit does not hold for a worker's env that has no TimeLimit.
-    return None if isinstance(env.unwrapped, SubprocVecEnv) else getattr(_spec(env), "max_episode_steps", None)
+    return None if _in_subprocesses(env) else getattr(_spec(env), "max_episode_steps", None)
 
 
 def reward_threshold(env: VecEnv) -> float | None:
@@ -62,26 +117,35 @@ def reward_threshold(env: VecEnv) -> float | None:
     return getattr(_spec(env), "reward_threshold", None)
 
 
+def _in_subprocesses(env: VecEnv) -> bool:
+    base = env.unwrapped
+    return isinstance(base.env.unwrapped if isinstance(base, GymVecEnv) else base, SubprocVecEnv | AsyncVectorEnv)
+
+
 def _spec(env: VecEnv) -> Any:
-    if not isinstance(env.unwrapped, SubprocVecEnv):
+    if not _in_subprocesses(env):
         return attribute(env, "spec")
     # A spec holds its wrappers' arguments, and a worker dies if asked to send a lambda. An env's text ends in its id.
-    match = re.search(r"<([^<>]+)>+$", env.unwrapped.env_method("__str__", indices=0)[0])
+    match = re.search(r"<([^<>]+)>+$", env.unwrapped.env_method("__str__")[0])
     return gym.registry.get(match[1]) if match else None
 
 
 def resynchronize(env: VecEnv) -> None:
-    """Discard the replies that worker processes still owe after an interrupt."""
-    if not isinstance(base := env.unwrapped, SubprocVecEnv):
-        return
+    """Discard the replies that an env's subprocesses still owe after an interrupt, or say that they are lost."""
+    base = env.unwrapped
     try:
-        for remote in base.remotes:
-            remote.send(("get_spaces", None))
-            while not (isinstance(reply := remote.recv(), tuple) and reply and isinstance(reply[0], gym.Space)):
-                pass
+        if isinstance(base, SubprocVecEnv):
+            for remote in base.remotes:
+                remote.send(("get_spaces", None))
+                while not (isinstance(reply := remote.recv(), tuple) and reply and isinstance(reply[0], gym.Space)):
+                    pass
+            base.waiting = False
+        elif isinstance(base, GymVecEnv) and _in_subprocesses(base):
+            inner: Any = base.env.unwrapped
+            if inner.closed or inner._state != AsyncState.DEFAULT or None in inner.parent_pipes:
+                raise EOFError
     except (EOFError, OSError) as error:
         raise RuntimeError(
-            "The SubprocVecEnv's workers have exited, as they do after close(), Ctrl-C or an error in an env. "
+            "The env's subprocesses are out of use, as they are after close(), Ctrl-C or an error in an env. "
             "The model is intact: pass it a new env with set_env()."
         ) from error
-    base.waiting = False

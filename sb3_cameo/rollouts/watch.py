@@ -7,19 +7,27 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_cameo.rollouts.vector import GymVecEnv
+
 
 class Fingerprint:
     """A thorough check, for use between calls of ``learn()``."""
 
     def __init__(self, env: VecEnv):
         self._base = env.unwrapped
-        self._reset_infos = list(self._base.reset_infos)
-        self._values = list(self._plain_values())
+        self._objects, self._values = list(self._replaced_objects()), list(self._plain_values())
 
     def matches(self) -> bool:
         """Whether the env is as it was left."""
-        same_episodes = all(old is new for old, new in zip(self._reset_infos, self._base.reset_infos, strict=True))
-        return same_episodes and self._values == list(self._plain_values())
+        same_objects = list(map(id, self._objects)) == list(map(id, self._replaced_objects()))
+        return same_objects and self._values == list(self._plain_values())
+
+    def _replaced_objects(self) -> Iterator[Any]:
+        if not isinstance(self._base, GymVecEnv):
+            yield from self._base.reset_infos
+            return
+        # EnvPool keeps its state out of sight, but replaces one of its arrays at each step or reset.
+        yield from (value for value in vars(self._base.env.unwrapped).values() if isinstance(value, np.ndarray))
 
     def _plain_values(self) -> Iterator[Any]:
         for layer in _layers(self._base):
@@ -41,7 +49,7 @@ class Tripwire:
     def watch(self, env: VecEnv) -> None:
         """Turn to this env, and ``arm``."""
         self._base = env.unwrapped
-        self._clock = next((vars(layer) for layer in _layers(self._base) if "_elapsed_steps" in vars(layer)), {})
+        self._clock: Any = next((vars(layer) for layer in _layers(self._base) if "_elapsed_steps" in vars(layer)), {})
         self.arm()
 
     def arm(self) -> None:
@@ -53,9 +61,13 @@ class Tripwire:
         return self._base.reset_infos[0] is not self._reset_info or self._clock.get("_elapsed_steps") != self._time
 
 
-def _layers(base: VecEnv) -> Iterator[gym.Env]:
+def _layers(base: VecEnv) -> Iterator[Any]:
     """The envs in this process and their wrappers. They can be used directly, which the VecEnv does not notice."""
-    for env in base.envs if isinstance(base, DummyVecEnv) else []:
+    envs = base.envs if isinstance(base, DummyVecEnv) else []
+    if isinstance(base, GymVecEnv):
+        yield from (base, *base.layers())
+        envs = inner.envs if isinstance(inner := base.env.unwrapped, gym.vector.SyncVectorEnv) else []
+    for env in envs:
         yield env
         while isinstance(env, gym.Wrapper):
             yield (env := env.env)

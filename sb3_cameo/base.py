@@ -1,0 +1,136 @@
+"""What CAMEO does for SB3 around the search: envs, the episodes under way, and logs."""
+
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import check_for_correct_spaces, safe_mean
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_cameo.metrics import search_metrics
+from sb3_cameo.rollouts import normalization
+from sb3_cameo.rollouts.engine import runner_for
+from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, resynchronize, reward_threshold, time_limit
+from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.runner import Runner
+from sb3_cameo.rollouts.watch import Fingerprint
+from sb3_cameo.search.sampler import Sampler
+
+
+class BaseCAMEO(BaseAlgorithm):
+    """
+    Holds the env and the runner of its episodes.
+
+    :param policy: As in ``CAMEO``; likewise ``env``, ``verbose`` and ``device``
+    :param kwargs: SB3's other arguments
+    """
+
+    _sampler: Sampler
+
+    def __init__(self, policy: Any, env: AnyEnv | None, verbose: int, device: th.device | str, **kwargs: Any):
+        # The env is attached below, because the base class refuses unbounded action spaces.
+        # It is kept quiet, since it would print a device that is not chosen yet.
+        super().__init__(policy, None, learning_rate=0.0, verbose=0, device=device, **kwargs)
+        self.verbose, self._requested_device = verbose, device
+        self._horizon = Horizon()
+        self._frozen_statistics: dict[str, np.ndarray] = {}
+        self._runner: Runner | None = None
+        self._fingerprint: Fingerprint | None = None
+        self._shown_ticket: int | None = None
+        if env is not None:
+            self.env = self._wrap_env(env, self.verbose)
+            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+            self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
+
+    @staticmethod
+    def _wrap_env(env: AnyEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return as_vec_env(env, verbose, monitor_wrapper)
+
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
+        """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
+        env = self._wrap_env(env, self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        self._drop_runner()
+        self.n_envs = env.num_envs
+        super().set_env(env, force_reset)
+        self._sampler.doubt_scores()
+        self._freeze_statistics(required=False)
+
+    def _drop_runner(self) -> None:
+        self._runner = None
+
+    def _drop_episodes(self) -> None:
+        """Forget the episodes under way, and make the env ready for a reset."""
+        env = self.env
+        assert env is not None
+        self._drop_runner()
+        self._last_obs = None
+        self._sampler.forget_jobs()
+        self.policy.set_training_mode(False)
+        resynchronize(env)
+        if self.seed is not None:
+            # A new seed each time, so that a resumed run does not replay its episodes.
+            env.seed(int(self._sampler.rng.integers(2**31)))
+        self._horizon.limited, self._sampler.hint = time_limit(env) is not None, reward_threshold(env)
+
+    def _new_runner(self) -> Runner:
+        """A runner with no episode under way. It follows ``_drop_episodes``."""
+        assert self.env is not None
+        if self._last_obs is None:
+            self._last_obs = self.env.reset()  # type: ignore[assignment]
+        return runner_for(self.env, self._last_obs, self._sampler.actor, self._horizon, self._sampler.settings.cost)
+
+    def _freeze_statistics(self, required: bool = True) -> None:
+        """After warm-up, hold VecNormalize still. Unless ``required``, an env that does not fit is left alone."""
+        wrapper, frozen = self._vec_normalize_env, self._frozen_statistics
+        if self._sampler.archive is not None and (required or normalization.fits(wrapper, frozen)):
+            normalization.freeze(wrapper, frozen)
+
+    def _show_best(self) -> None:
+        """Put the best verified weights into ``self.policy``."""
+        now = self._sampler.standings
+        if now is not None and now.best is not None:
+            best = now.entries[now.best].evidence
+            if best.ticket != self._shown_ticket:
+                self._sampler.actor.load(best.weights)
+                self._shown_ticket = best.ticket
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        callback = super()._init_callback(callback)
+        if progress_bar:
+            (bar := _ProgressBar()).init_callback(self)
+            callback = CallbackList([callback, bar])
+            callback.model = self
+        return callback
+
+    def dump_logs(self) -> None:
+        """Write the metrics to the logger."""
+        elapsed = max((time.time_ns() - self.start_time) / 1e9, sys.float_info.epsilon)
+        record = self.logger.record
+        record("time/iterations", self._n_updates, exclude="tensorboard")
+        record("time/episodes", self._episode_num, exclude="tensorboard")
+        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / elapsed))
+        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        metrics = {
+            "rollout/ep_rew_mean": safe_mean([info["r"] for info in self.ep_info_buffer or []]),
+            "rollout/ep_len_mean": safe_mean([info["l"] for info in self.ep_info_buffer or []]),
+            "rollout/success_rate": safe_mean(list(self.ep_success_buffer or [])),
+        }
+        for key, value in (metrics | search_metrics(self._sampler)).items():
+            if np.isfinite(value):
+                record(key, value)
+        self.logger.dump(step=self.num_timesteps)
+
+
+class _ProgressBar(ProgressBarCallback):
+    """SB3's bar assumes that each call stands for one step of every env."""
+
+    def _on_step(self) -> bool:
+        self.pbar.update(self.num_timesteps - self.model._num_timesteps_at_start - self.pbar.n)
+        return True

@@ -1,0 +1,141 @@
+"""Runs jobs one after another in a single env."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.cutting import Cutter
+from sb3_cameo.rollouts.episodes import Ending, Episode, Job
+from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.infos import stack, success_of, take
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, Runner, check_cost, check_finite, cost_function
+
+# Up to this many numbers are summed faster by Python than by NumPy.
+NARROW = 48
+
+
+class Solo(Runner):
+    """
+    Steps the one env of a ``DummyVecEnv`` directly, since batches of one cost more than a step of a simple env.
+
+    The arguments are those of ``Rollouts``. The env must allow early resets.
+    """
+
+    def __init__(self, env: DummyVecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
+        super().__init__(1)
+        self.env, self.actor, self.horizon = env, actor, horizon
+        self._cost, self._cutter, self._policy = cost_function(cost), Cutter(env), actor.batch(1)
+        self._finished: list[Episode] = []
+        self._backlog = 0
+
+        check_finite(observations, "observation")
+        self._like = observations
+        inputs = actor.encode(observations)
+        actions = self._policy.act(inputs)
+        # Whether an observation can go into the log as it is.
+        self._plain = inputs is observations and actor.tabular
+        if isinstance(env.observation_space, spaces.Box) and observations[0].size <= NARROW:
+            self._plain = actor.encode(floats := observations.astype(np.float32)) is floats
+        # The episode under way. The log of inputs is one row ahead.
+        self._job: Job | None = None
+        self._inputs, self._actions = inputs.repeat(65, 0), actions.repeat(65, 0)
+        self._rewards: list[float] = []
+        self._return = self._total_cost = 0.0
+
+    def submit(self, jobs: Iterable[Job]) -> None:
+        """Queue jobs."""
+        self._queue.extend(jobs)
+        if self._job is None and self._queue:
+            self._job = self._queue.popleft()
+            self._policy.set(0, self._job.weights)
+        self.hungry = self._job is None or self._backlog > MAX_BACKLOG
+
+    def collect(self) -> list[Any]:
+        """Hand over the episodes finished since the last call."""
+        finished, self._finished, self._backlog = self._finished, [], 0
+        return self.summarise(finished)
+
+    def step(self) -> dict[str, Any]:
+        """Take one step, and return what SB3 callbacks expect to find."""
+        action, observation, reward, info, ending = self._play(1)
+        info = {**info, "TimeLimit.truncated": ending not in (None, Ending.TERMINATED)}
+        if ending is not None:
+            # A copy, since an env may write its next observation into the same buffer.
+            info["terminal_observation"] = take(self._batch(observation), 0)
+            if ending >= Ending.CAPPED:
+                self._cutter.mark([info], [0])
+            observation = self._end(ending, info)
+        rewards, dones = np.array([reward]), np.array([ending is not None])
+        return {
+            "actions": action[None],
+            "new_obs": self._batch(observation),
+            "rewards": rewards,
+            "dones": dones,
+            "infos": [info],
+        }
+
+    def _leap(self) -> None:
+        *_, info, ending = self._play(self.limit - self.n_steps)
+        if ending is not None:
+            self._end(ending, info)
+
+    def _play(self, most: float) -> tuple[Any, Any, Any, dict[str, Any], Ending | None]:
+        """Take at least one step of the episode under way. Returns the last, and the ending if there is one."""
+        assert self._job is not None
+        rewards, total, floor, cap = self._rewards, self._return, self._job.floor, self.horizon.cap
+        if (first := len(rewards)) + 1 == len(self._inputs):
+            self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
+        input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
+        act, step, cost, isfinite = self._policy.act, self.env.envs[0].step, self._cost, math.isfinite
+        plain, unchecked = self._plain, self._plain and not self.actor.tabular
+        try:
+            for now in range(first, int(max(first + 1, min(first + most, cap, len(input_log) - 1)))):
+                action_log[now] = action = act(inputs)[0]
+                observation, reward, terminated, truncated, info = step(action)
+                rewards.append(reward := float(reward))
+                total += reward
+                input_log[now + 1] = observation if plain else self._encode(observation)
+                inputs = input_log[now + 1]
+                if not isfinite(total + sum(inputs.tolist()) if unchecked else total):
+                    check_finite(np.array(reward), "reward")
+                    check_finite(inputs, "observation")
+                if cost is not None:
+                    self._total_cost += cost(info)
+                if terminated or truncated or total < floor:
+                    break
+        finally:
+            self.n_steps += len(rewards) - first
+        self._return, ending = total, None
+        if terminated or truncated:
+            ending = Ending.TERMINATED if terminated else Ending.TRUNCATED
+        elif len(rewards) >= cap or total < floor:
+            ending = Ending.CAPPED if len(rewards) >= cap else Ending.ABANDONED
+        return action, observation, reward, info, ending
+
+    def _end(self, ending: Ending, info: dict[str, Any]) -> Any:
+        """Record the episode, take the next job, and return its first observation."""
+        assert self._job is not None
+        check_cost(cost := float(self._total_cost))
+        length = len(self._rewards)
+        steps = self._inputs[: length + 1].copy(), self._actions[:length].copy(), np.array(self._rewards)
+        episode = Episode(self._job.ticket, *steps, self._return, ending, success_of(info), cost)
+        self._finished.append(self.horizon.apply(episode))
+        self._backlog += episode.observations.size
+        self._job, self._rewards, self._return, self._total_cost = None, [], 0.0, 0.0
+        observation, self.env.reset_infos[0] = self.env.envs[0].reset()
+        self._inputs[0] = observation if self._plain else self._encode(observation)
+        check_finite(self._inputs[0], "observation")
+        self.submit([])
+        return observation
+
+    def _batch(self, observation: Any) -> Any:
+        return stack([observation], self._like)
+
+    def _encode(self, observation: Any) -> np.ndarray:
+        check_finite(batch := self._batch(observation), "observation")
+        return self.actor.encode(batch)[0]
