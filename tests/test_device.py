@@ -1,16 +1,20 @@
 """No GPU is needed: its presence is mocked, and the code meant for it runs on the CPU and the meta device."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import PPO
 from torch import nn
 
-from sb3_cameo import CnnPolicy, MlpPolicy
+from sb3_cameo import CAMEO, CnnPolicy, MlpPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.arrays import array_functions, through_torch
 from sb3_cameo.policies.batch import PolicyBatch
 from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch, choose_device
+from tests.envs import Cue
 
 VECTOR, IMAGE, FORCES = spaces.Box(-3, 3, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8), spaces.Box(-2, 4, (2,))
 
@@ -56,3 +60,14 @@ def test_shared_layers_cross_to_their_device_once():
         expected = function(expected)
     assert through_torch(network)(inputs) == pytest.approx(expected, abs=1e-5)
     assert len(array_functions(list(network.to("meta")))) == 1
+
+
+def test_a_small_model_stays_on_the_cpu_beside_a_gpu_and_a_request_is_not_saved(monkeypatch, tmp_path):
+    CAMEO("MlpPolicy", Cue(), device="cuda").save(tmp_path / "model")
+    trained, requests = PPO("MlpPolicy", Cue(), device="cpu"), []
+    monkeypatch.setattr(th.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(th, "load", partial(lambda load, file, **kwargs: load(file, "cpu"), th.load))
+    monkeypatch.setattr(MlpPolicy, "to", lambda policy, device: requests.append(device.type))
+    models = [CAMEO("MlpPolicy", Cue()), CAMEO.from_model(trained, Cue()), CAMEO.load(tmp_path / "model")]
+    models += [CAMEO("MlpPolicy", Cue(), device="cuda"), CAMEO.load(tmp_path / "model", device="cuda")]
+    assert requests == [model.device.type for model in models] == ["cpu"] * 3 + ["cuda"] * 2

@@ -114,6 +114,12 @@ def test_dense_policies_go_through_the_batched_pass(monkeypatch):
     assert len(calls) == 1  # the check that the two agree
 
 
+def test_a_gymnasium_vector_env_gives_each_policy_its_own_episodes():
+    policies = [MlpPolicy(BOX, ACTIONS) for _ in range(3)]
+    records = profile(policies, gym.vector.SyncVectorEnv([Film] * 2), 2)
+    assert_returns(records, [by_hand(policy, Film()) for policy in policies])
+
+
 def test_vec_normalize_is_applied_once_and_left_alone():
     normalizer = VecNormalize(DummyVecEnv([Film]))
     normalizer.obs_rms.mean, normalizer.obs_rms.var = np.full(3, 1.5), np.full(3, 0.1)

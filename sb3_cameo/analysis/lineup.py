@@ -101,21 +101,6 @@ class Lineup:
         """As ``Actor.batch``."""
         return _Seating(self, width)
 
-    def bind(self, weights: np.ndarray) -> Act:
-        """``batch``, for an engine that writes to ``weights`` itself."""
-        seating = self.batch(len(weights))
-
-        def forward(inputs: np.ndarray) -> np.ndarray:
-            seating.set(slice(None), weights)
-            return seating.act(inputs[:, 0])[:, None]
-
-        return forward
-
-    @staticmethod
-    def decode(actions: np.ndarray) -> np.ndarray:
-        """The forward function already gives actions."""
-        return actions
-
 
 class _Seating:
     """Stands in for a ``PolicyBatch``: each group of policies acts for the envs in which one of them sits."""
@@ -129,6 +114,8 @@ class _Seating:
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         lineup, space = self._lineup, self._lineup.action_space
+        # A batch of one may be given its row alone.
+        inputs = np.reshape(inputs, -1 if lineup.tabular else (len(self._jobs), -1))
         if not self._plan:
             seated = lineup.group_of[self._jobs[:, 0]]
             for group in (present := set(seated.tolist())):

@@ -5,33 +5,26 @@ from itertools import count
 from typing import Any, cast
 
 import numpy as np
-from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies
 from sb3_cameo.archive.behaviour import Behaviours, Descriptor
 from sb3_cameo.archive.evidence import outcomes_of
 from sb3_cameo.archive.records import Record, Records
-from sb3_cameo.cameo import CAMEO
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Episode, Job
-from sb3_cameo.rollouts.engine import Cost, Rollouts
-from sb3_cameo.rollouts.envs import time_limit
+from sb3_cameo.rollouts.engine import runner_for
+from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, time_limit
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.runner import Cost, Runner
 
 # Episodes are summarised and let go once they hold this many numbers.
 BATCH_SIZE, EPISODE_OVERHEAD = 2**20, 256
 # About this many observations set the scale of the default behaviour descriptor.
 N_SCALING = 1024
-
-
-def as_vec_env(env: GymEnv | str) -> VecEnv:
-    """Wrap an env as CAMEO would."""
-    return CAMEO._wrap_env(maybe_make_env(env, 0), monitor_wrapper=False)
 
 
 class Profiler:
@@ -40,7 +33,7 @@ class Profiler:
     def __init__(
         self,
         policies: Policies,
-        env: GymEnv | str,
+        env: AnyEnv,
         *,
         cost: Cost | None = None,
         behaviour: Descriptor | None = None,
@@ -50,7 +43,7 @@ class Profiler:
         self.policies, self.names = name_policies(policies)
         check_cost_and_behaviour(cost, behaviour)
         cap = None if max_episode_steps is None else check_integer("max_episode_steps", max_episode_steps)
-        self.env = as_vec_env(env)
+        self.env = as_vec_env(env, monitor=False)
         if seed is not None:
             self.env.seed(check_integer("seed", seed, 0))
         #: Env steps taken, those of envs that waited for others included.
@@ -58,7 +51,7 @@ class Profiler:
         self._actor = cast(Actor, Lineup(self.policies, self.env))
         self._horizon = Horizon(cap, limited=time_limit(self.env) is not None)
         self._cost, self._descriptor, self._serials = cost, behaviour, count(1)
-        self._rollouts: Rollouts | None = None
+        self._runner: Runner | None = None
         self._behaviours: Behaviours | None = None
         self._outcomes: list[list[np.ndarray]] = [[] for _ in self.policies]
         self._totals: list[Any] = [0.0] * len(self.policies)
@@ -70,15 +63,15 @@ class Profiler:
         try:
             if normalizer is not None:
                 normalizer.training = False
-            self._rollouts = rollouts = self._rollouts or Rollouts(
+            self._runner = runner = self._runner or runner_for(
                 self.env, self.env.reset(), self._actor, self._horizon, self._cost
             )
             # Serial numbers wrap round before float32 would merge them.
             jobs = [Job(i, np.array([i, next(self._serials) % 2**24])) for _ in range(n_episodes) for i in indices]
             batch: list[Episode] = []
             size = 0
-            for finished in rollouts.run(jobs):
-                self.n_steps += self.env.num_envs
+            for finished in runner.run(jobs):
+                self.n_steps += runner.count()
                 batch += finished
                 size += sum(episode.observations.size + EPISODE_OVERHEAD for episode in finished)
                 if size > BATCH_SIZE:
@@ -115,7 +108,7 @@ class Profiler:
 
 def profile(
     policies: Policies,
-    env: GymEnv | str,
+    env: AnyEnv,
     n_episodes: int = 100,
     *,
     cost: Cost | None = None,
@@ -131,7 +124,7 @@ def profile(
 
     :param policies: Anything with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a list of these, or
         a dict of them by name
-    :param env: An env, its id, or a VecEnv, whose envs then run different policies at once
+    :param env: An env, its id or a factory; or a VecEnv or vector env, whose envs then run different policies at once
     :param n_episodes: Episodes for each policy
     :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
     :param behaviour: A function from an ``Episode`` to the numbers that describe it
@@ -146,7 +139,7 @@ def profile(
     return profiler.records(everyone)
 
 
-def record_episodes(policies: Policies, env: GymEnv | str, n_episodes: int = 1, **options: Any) -> list[list[Episode]]:
+def record_episodes(policies: Policies, env: AnyEnv, n_episodes: int = 1, **options: Any) -> list[list[Episode]]:
     """
     Run policies and keep every step. The arguments are those of ``profile``.
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_cameo.analysis.lineup import Policies
 from sb3_cameo.analysis.profiles import Profiler
 from sb3_cameo.archive.records import Records
 from sb3_cameo.archive.selection import Select, apply_key
 from sb3_cameo.checks import check_integer
+from sb3_cameo.rollouts.envs import AnyEnv
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +42,7 @@ class Ranking:
 
 
 def rank(
-    policies: Policies, env: GymEnv | str, total_episodes: int | None = None, select: Select = "best", **options: Any
+    policies: Policies, env: AnyEnv, total_episodes: int | None = None, select: Select = "best", **options: Any
 ) -> Ranking:
     """
     Rank policies by successive halving: each round has an equal share of the episodes, and drops the worse half.

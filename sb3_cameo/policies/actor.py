@@ -93,27 +93,26 @@ class Actor:
         """Views of ``weights`` (..., n_weights), one matrix for each layer."""
         return [weights[..., layer.span].reshape(*weights.shape[:-1], *layer.shape) for layer in self.layers]
 
-    def outputs(self, weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """The last layer's outputs when policy ``weights[i]`` sees each of ``inputs[i]``."""
-        return self.bind(weights)(inputs)
+    def outputs(self, weights: np.ndarray, inputs: np.ndarray, n_layers: int | None = None) -> np.ndarray:
+        """
+        The last layer's outputs when policy ``weights[i]`` sees each of ``inputs[i]``.
+
+        :param n_layers: If given, stop after this many sampled layers. A negative number counts from the end.
+        """
+        values = self.trunk(inputs)
+        for matrices, layer in zip(self.matrices(weights), self.layers[:n_layers], strict=False):
+            if self.tabular and layer is self.layers[0]:
+                values = matrices[np.arange(len(matrices))[:, None], values] + matrices[:, -1:]
+            else:
+                values = values @ matrices[:, :-1] + matrices[:, -1:]
+            for activation in layer.activations:
+                values = activation(values)
+        return values
 
     def last_hidden(self, weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """What the last layer of one policy sees, with a final column for its bias."""
-        hidden = self.bind(weights[None], -1)(inputs[None])[0]
+        hidden = self.outputs(weights[None], inputs[None], -1)[0]
         return np.column_stack([hidden, np.full(len(hidden), self.layers[-1].linear.bias is not None)])
-
-    def bind(self, weights: np.ndarray, n_layers: int | None = None) -> ArrayFunction:
-        """``outputs`` for fixed storage: later writes to ``weights`` change what the function computes."""
-        steps: list[ArrayFunction] = list(self._trunk)
-        for matrices, layer in list(zip(self.matrices(weights), self.layers, strict=True))[:n_layers]:
-            steps += [_affine(matrices, self.tabular and layer is self.layers[0]), *layer.activations]
-
-        def forward(values: np.ndarray) -> np.ndarray:
-            for step in steps:
-                values = step(values)
-            return values
-
-        return forward if len(weights) > 1 else lambda values: forward(values[0])[None]
 
     def batch(self, width: int) -> PolicyBatch | TorchBatch:
         """Room for ``width`` policies that act together, one step after another."""
@@ -182,15 +181,6 @@ class Actor:
                 f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
                 "Recurrent policies and policies that override the forward pass are not supported."
             )
-
-
-def _affine(matrices: np.ndarray, look_up: bool) -> ArrayFunction:
-    """One layer of each policy. A single policy's has no policy axis, which is faster."""
-    if len(matrices) == 1:
-        matrix, bias = matrices[0, :-1], matrices[0, -1:]
-        return (lambda states: matrix.take(states, 0) + bias) if look_up else lambda values: values.dot(matrix) + bias
-    rows, matrix, bias = np.arange(len(matrices))[:, None], matrices[:, :-1], matrices[:, -1:]
-    return (lambda states: matrix[rows, states] + bias) if look_up else lambda values: values @ matrix + bias
 
 
 def act_alike(first: BasePolicy, second: BasePolicy) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_cameo.analysis.lineup import Policies, name_policies
 from sb3_cameo.analysis.plots.style import MUTED, PALETTE, as_records, axes, colour, colour_bar, label_points
 from sb3_cameo.analysis.profiles import record_episodes
 from sb3_cameo.archive.behaviour import squared_distances
 from sb3_cameo.archive.records import Record, Records
+from sb3_cameo.rollouts.envs import AnyEnv
 
 MAX_TICKS = 24
 # A similarity matrix with more rows than this would have more than a figure has pixels.
@@ -20,7 +20,7 @@ MAX_ROWS = 1000
 
 def plot_trajectories(
     policies: Policies,
-    env: GymEnv | str,
+    env: AnyEnv,
     coordinates: int | tuple[int, int] = 0,
     n_episodes: int = 1,
     ax: Axes | None = None,

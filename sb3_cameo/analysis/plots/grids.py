@@ -12,13 +12,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import PercentFormatter
-from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_cameo.analysis.lineup import Policies, name_policies
 from sb3_cameo.analysis.plots.style import INK, axes, colour, colour_bar
-from sb3_cameo.analysis.profiles import as_vec_env, record_episodes
+from sb3_cameo.analysis.profiles import record_episodes
 from sb3_cameo.checks import check_integer
-from sb3_cameo.rollouts.envs import attribute
+from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, attribute
 
 FLOOR = "#F1F0EB"
 # The colour of each kind of cell, its mark, and the mark's colour. FrozenLake's holes are "H".
@@ -29,7 +28,7 @@ HEAT = LinearSegmentedColormap.from_list("heat", [FLOOR, *colormaps["Blues"](np.
 
 def plot_routes(
     policies: Policies,
-    env: GymEnv | str,
+    env: AnyEnv,
     n_episodes: int = 1,
     ax: Axes | None = None,
     n_bold: int = 4,
@@ -47,7 +46,7 @@ def plot_routes(
     :param layout: Rows of ``S`` (start), ``G`` (goal), ``X`` (pit), ``#`` (wall) and ``.``; by default the env's own
     :param options: ``seed`` and ``max_episode_steps``, as for ``profile``
     """
-    cells, names = _cells(env := as_vec_env(env), layout), name_policies(policies)[1]
+    cells, names = _cells(env := as_vec_env(env, monitor=False), layout), name_policies(policies)[1]
     n_bold = min(check_integer("n_bold", n_bold, 0), len(names))
     runs = record_episodes(policies, env, n_episodes, **options)
     ax = _draw(cells, ax)
@@ -78,14 +77,14 @@ def plot_routes(
 
 def plot_visitation(
     policies: Policies,
-    env: GymEnv | str,
+    env: AnyEnv,
     n_episodes: int = 1,
     ax: Axes | None = None,
     layout: Sequence[str] | None = None,
     **options: Any,
 ) -> Axes:
     """Run policies on a grid and shade each cell by the share of episodes that enter it. See ``plot_routes``."""
-    cells = _cells(env := as_vec_env(env), layout)
+    cells = _cells(env := as_vec_env(env, monitor=False), layout)
     episodes = [episode for own in record_episodes(policies, env, n_episodes, **options) for episode in own]
     visits = np.bincount(np.concatenate([np.unique(e.observations) for e in episodes]), minlength=cells.size)
     ax = _draw(cells, ax, visits.reshape(cells.shape) / len(episodes))
