@@ -18,7 +18,7 @@ from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, resynchronize, reward_threshold, time_limit
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.runner import Runner
-from sb3_cameo.rollouts.watch import Fingerprint
+from sb3_cameo.rollouts.workers import Team
 from sb3_cameo.search.sampler import Sampler
 
 
@@ -31,6 +31,7 @@ class BaseCAMEO(BaseAlgorithm):
     """
 
     _sampler: Sampler
+    n_workers: int
 
     def __init__(self, policy: Any, env: AnyEnv | None, verbose: int, device: th.device | str, **kwargs: Any):
         # The env is attached below, because the base class refuses unbounded action spaces.
@@ -40,7 +41,6 @@ class BaseCAMEO(BaseAlgorithm):
         self._horizon = Horizon()
         self._frozen_statistics: dict[str, np.ndarray] = {}
         self._runner: Runner | None = None
-        self._fingerprint: Fingerprint | None = None
         self._shown_ticket: int | None = None
         if env is not None:
             self.env = self._wrap_env(env, self.verbose)
@@ -61,8 +61,15 @@ class BaseCAMEO(BaseAlgorithm):
         self._sampler.doubt_scores()
         self._freeze_statistics(required=False)
 
-    def _drop_runner(self) -> None:
-        self._runner = None
+    def close(self) -> None:
+        """End any workers that are waiting for another ``learn()``. The model and its env stay usable."""
+        self._drop_runner()
+
+    def _drop_runner(self, gently: bool = True) -> None:
+        if (runner := self._runner) is not None:
+            runner.close(gently)
+            self._runner = None
+            self.num_timesteps += runner.count()
 
     def _drop_episodes(self) -> None:
         """Forget the episodes under way, and make the env ready for a reset."""
@@ -81,9 +88,12 @@ class BaseCAMEO(BaseAlgorithm):
     def _new_runner(self) -> Runner:
         """A runner with no episode under way. It follows ``_drop_episodes``."""
         assert self.env is not None
+        actor, cost = self._sampler.actor, self._sampler.settings.cost
+        if self.n_workers:
+            return Team(self.env, actor, self._horizon, cost, self.n_workers, int(self._sampler.rng.integers(2**31)))
         if self._last_obs is None:
             self._last_obs = self.env.reset()  # type: ignore[assignment]
-        return runner_for(self.env, self._last_obs, self._sampler.actor, self._horizon, self._sampler.settings.cost)
+        return runner_for(self.env, self._last_obs, actor, self._horizon, cost)
 
     def _freeze_statistics(self, required: bool = True) -> None:
         """After warm-up, hold VecNormalize still. Unless ``required``, an env that does not fit is left alone."""

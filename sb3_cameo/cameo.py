@@ -35,7 +35,8 @@ from sb3_cameo.policies.policies import UNUSED_KWARGS
 from sb3_cameo.rollouts import Ending, Episode, Job, normalization
 from sb3_cameo.rollouts.envs import FACTORIES, AnyEnv
 from sb3_cameo.rollouts.runner import Cost, Runner
-from sb3_cameo.rollouts.watch import Fingerprint, Tripwire
+from sb3_cameo.rollouts.watch import Tripwire
+from sb3_cameo.rollouts.workers import factory_of
 from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
 from sb3_cameo.search.sampler import MAX_POLICIES, Sampler
@@ -60,6 +61,8 @@ class CAMEO(PersistentCAMEO):
     :param temperature: ``"auto"``, or a number in units of return, which gives plain Metropolis chains
     :param curiosity: ``"expected_error"``, ``"forward_model"``, a ``Curiosity`` object or None
     :param max_episode_steps: A cap on episode length. By default only an env that sets none is capped.
+    :param n_workers: Processes that run episodes on envs of their own, or Ray actors after ``ray.init()``. They need
+        an id or a factory as ``env``. With 0, episodes run in this process.
     :param utility: What to maximise: ``MeanReturn()`` by default, ``CVaR()``, ``MeanMinusSpread()`` or ``ExpReturn()``
     :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
     :param behaviour: A function from an ``Episode`` to the numbers in which policies should differ
@@ -93,6 +96,7 @@ class CAMEO(PersistentCAMEO):
         temperature: float | str = "auto",
         curiosity: Curiosity | str | None = "expected_error",
         max_episode_steps: int | None = None,
+        n_workers: int = 0,
         utility: MeanReturn | None = None,
         cost: Cost | None = None,
         behaviour: Descriptor | None = None,
@@ -127,10 +131,12 @@ class CAMEO(PersistentCAMEO):
         self.target_return, self.tolerance, self.n_chains = target_return, tolerance, n_chains
         self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
         self.utility, self.cost, self.behaviour = utility, cost, behaviour
-        self.prior, self.moves, self.bootstrap = prior, moves, bootstrap
+        self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._from_trained = False
+        if self.env is not None and check_integer("n_workers", n_workers, 0):
+            factory_of(self.env)
         if _init_setup_model:
             if env is None:
                 raise ValueError("CAMEO needs an env. To use a saved model without one, call CAMEO.load(path).")
@@ -171,6 +177,7 @@ class CAMEO(PersistentCAMEO):
     def _setup_model(self) -> None:
         settings = Settings(**{item.name: getattr(self, item.name) for item in fields(Settings) if item.init})
         self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
+        self.n_workers = check_integer("n_workers", self.n_workers, 0)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         check_policy_class(self.policy_class)
@@ -198,10 +205,11 @@ class CAMEO(PersistentCAMEO):
 
         :param total_timesteps: Env steps to take. By default it ends when it has a good set or has stopped improving,
             after 3 million steps at most, and ``stop_reason`` says which.
-        :param callback: SB3 callbacks, called at every step
+        :param callback: SB3 callbacks, called at every step, or with workers at every report
         :param log_interval: Rounds between logs, or None for no logs. A round is a batch of episodes.
         :param tb_log_name: The name of the run for TensorBoard
         :param reset_num_timesteps: Whether to count steps from zero. The chains and the set are kept either way.
+            If False, workers wait for a while afterwards, in case of another such call.
         :param progress_bar: Whether to show a progress bar. Needs the ``progress`` extra.
         :return: The model
         """
@@ -214,19 +222,19 @@ class CAMEO(PersistentCAMEO):
         watched, self.stop_reason = callback is not None or progress_bar, None
         try:
             self._freeze_statistics()
-            untouched = self._fingerprint is not None and self._fingerprint.matches()
-            if reset_num_timesteps or self._runner is None or not untouched:
+            if reset_num_timesteps or self._runner is None or not self._runner.resume():
                 self._drop_episodes()
             total_timesteps, callback = self._setup_learn(
                 budget, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
             self._runner = self._runner or self._new_runner()
-            tripwire = Tripwire(self.env) if watched else None
+            tripwire = Tripwire(None if self.n_workers else self.env) if watched else None
             callback.on_training_start(locals(), globals())
             self.stop_reason = self._run(callback, tripwire, log_interval, open_ended)
+            self._wind_down(tripwire, resuming=not reset_num_timesteps)
         except BaseException:
             self._shown_ticket, self.stop_reason = None, "it was interrupted"
-            self._drop_runner()
+            self._drop_runner(gently=False)
             self._sampler.forget_jobs()
             self._show_best()
             normalization.repair(self._vec_normalize_env)
@@ -234,7 +242,6 @@ class CAMEO(PersistentCAMEO):
             raise
         if log_interval is not None:
             self.dump_logs()
-        self._fingerprint = None if tripwire is not None and tripwire.tripped() else Fingerprint(self.env)
         self._report(open_ended)
         callback.on_training_end()
         return self
@@ -273,8 +280,7 @@ class CAMEO(PersistentCAMEO):
             self._drop_episodes()
             self._runner = self._new_runner()
             if tripwire is not None:
-                assert self.env is not None
-                tripwire.watch(self.env)
+                tripwire.watch(None if self.n_workers else self.env)
         return self._runner
 
     def _roll_out(self, runner: Runner, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
@@ -297,6 +303,17 @@ class CAMEO(PersistentCAMEO):
             return True
         finally:
             self.num_timesteps += runner.count()
+
+    def _wind_down(self, tripwire: Tripwire | None, resuming: bool) -> None:
+        """Take in what workers have still to report, and leave the runner to wait for the next call."""
+        if tripwire is not None and tripwire.tripped():
+            self._drop_runner()
+        if (runner := self._runner) is not None:
+            runner.drain()
+            self.num_timesteps += runner.count()
+            if episodes := runner.collect():
+                self._judge(episodes)
+            runner.pause(resuming)
 
     def _judge(self, episodes: list[Summary]) -> None:
         assert self.ep_info_buffer is not None and self.ep_success_buffer is not None
@@ -373,7 +390,12 @@ class CAMEO(PersistentCAMEO):
         else:
             self._freeze_statistics()
             self._drop_episodes()
-            weights = verified_draws(sampler.archive, draw, partial(self._play, self._new_runner()), n)
+            try:
+                self._runner = runner = self._new_runner()
+                weights = verified_draws(sampler.archive, draw, partial(self._play, runner), n)
+                self._drop_runner()
+            finally:
+                self._drop_runner(gently=False)
             if len(weights) < n:
                 warnings.warn(f"Only {len(weights)} generated policies passed, of the {n} asked for.", stacklevel=2)
         policies = Generated(sampler.actor.export_all(weights))

@@ -39,7 +39,7 @@ class PersistentCAMEO(BaseCAMEO):
         self._sampler.adopt(same_encoder=np.array_equal(shared, actor.shared_weights()))
 
     def _excluded_save_params(self) -> list[str]:
-        private = ["_sampler", "_runner", "_fingerprint", "_horizon", "_frozen_statistics", "_shown_ticket"]
+        private = ["_sampler", "_runner", "_horizon", "_frozen_statistics", "_shown_ticket"]
         return [*super()._excluded_save_params(), *private, "_requested_device", "lr_schedule"]
 
     def save(

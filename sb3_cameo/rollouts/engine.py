@@ -10,11 +10,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts.cutting import Cutter, can_reset_one
 from sb3_cameo.rollouts.envs import SingleVecEnv
-from sb3_cameo.rollouts.episodes import Ending, Episode, Job
+from sb3_cameo.rollouts.episodes import Ending, Job
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import VectorInfos, stack, success_of, take
 from sb3_cameo.rollouts.logs import Closed, Logs
-from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, Runner, check_cost, check_finite, cost_function
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, LocalRunner, check_cost, check_finite
 from sb3_cameo.rollouts.solo import Solo
 from sb3_cameo.rollouts.vector import GymVecEnv
 
@@ -23,34 +23,27 @@ IDLE = -1
 REVIEW_INTERVAL = 8
 
 
-def runner_for(env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None) -> Runner:
+def runner_for(env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None) -> LocalRunner:
     """The quickest way to run jobs on ``env`` in this process. The arguments are those of ``Rollouts``."""
     alone = type(env) in (DummyVecEnv, SingleVecEnv) and env.num_envs == 1 and can_reset_one(env)
     return (Solo if alone else Rollouts)(env, observations, actor, horizon, cost)  # type: ignore[arg-type]
 
 
-class Rollouts(Runner):
+class Rollouts(LocalRunner):
     """
     Steps all envs through one batched forward pass. An env takes the next job the moment its episode ends.
 
-    :param env: The envs
-    :param observations: What their ``reset`` has just returned
-    :param actor: The policy's layout
-    :param horizon: The cap on episode length
-    :param cost: A key of ``info``, or a function of it, to sum over each episode
+    :param observations: What ``env.reset()`` has just returned. The other arguments are those of ``LocalRunner``.
     """
 
     def __init__(self, env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
-        super().__init__(n_envs := env.num_envs)
-        self.env, self.actor, self.horizon = env, actor, horizon
-        self._cost, self._cost_key = cost_function(cost), cost if isinstance(cost, str) else None
+        super().__init__(env, actor, horizon, cost)
+        self._cost_key = cost if isinstance(cost, str) else None
         self._normalizer = unwrap_vec_normalize(env)
         self._vector = env.unwrapped if isinstance(env.unwrapped, GymVecEnv) else None
         self._cut = Cutter(env).step if can_reset_one(env) else None
-        self._finished: list[Episode] = []
-        self._backlog = 0
 
-        self._policies = actor.batch(n_envs)
+        n_envs = env.num_envs
         self._tickets = np.full(n_envs, IDLE)
         self._floors = np.full(n_envs, -np.inf)
         self._returns = np.zeros(n_envs)
@@ -76,8 +69,7 @@ class Rollouts(Runner):
     def collect(self) -> list[Any]:
         """Hand over the episodes finished since the last call."""
         self._extract()
-        finished, self._finished, self._backlog = self._finished, [], 0
-        return self.summarise(finished)
+        return super().collect()
 
     def step(self) -> dict[str, Any]:
         """Step every env once, and return what SB3 callbacks expect to find."""

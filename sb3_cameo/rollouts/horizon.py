@@ -33,6 +33,12 @@ class Horizon:
             return self.fixed
         return math.inf if self.limited else self.settled or PROBE_STEPS
 
+    def merge(self, other: "Horizon", decisive: bool = False) -> None:
+        """Learn what another process has. If both have settled on a cap, ``other``'s holds if it is ``decisive``."""
+        self.longest = max(self.longest, other.longest)
+        if other.settled and (decisive or not self.settled):
+            self.settled = other.settled
+
     def apply(self, episode: Episode) -> Episode:
         """Learn from an ending, and trim an episode that began before the cap was lowered."""
         length = len(episode.rewards)

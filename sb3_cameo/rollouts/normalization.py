@@ -42,7 +42,8 @@ def with_frozen_copy(env: VecEnv, source: VecNormalize | None) -> VecEnv:
         return env
     if own is not None and own is not env:
         raise ValueError("VecNormalize must be the env's outermost wrapper, so that a frozen copy can take its place.")
-    wrapper = copy.deepcopy(source)
+    # One that has been unpickled has no env: it is a copy already, and SB3 cannot copy it again.
+    wrapper = source if source.venv is None else copy.deepcopy(source)
     wrapper.set_venv(env if own is None else own.venv)
     wrapper.training = False
     return wrapper

@@ -7,8 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts.episodes import Episode, Job
+from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.watch import Fingerprint
 
 Cost = str | Callable[[dict[str, Any]], float]
 # Finished episodes are handed over early once they hold this many numbers.
@@ -53,6 +57,20 @@ class Runner(ABC):
     def collect(self) -> list[Any]:
         """Hand over the episodes finished since the last call."""
 
+    @abstractmethod
+    def pause(self, resuming: bool) -> None:
+        """Stop for now. ``resuming`` says whether another call of ``learn()`` is likely to follow."""
+
+    @abstractmethod
+    def resume(self) -> bool:
+        """Whether the episodes that were under way at ``pause`` can go on."""
+
+    def drain(self) -> None:  # noqa: B027
+        """Wait for steps that are being taken elsewhere."""
+
+    def close(self, gently: bool = True) -> None:  # noqa: B027
+        """Release what the runner itself has started. Unless ``gently``, wait for nothing."""
+
     def count(self) -> int:
         """The env steps taken since the last call."""
         n_new, self._n_counted = self.n_steps - self._n_counted, self.n_steps
@@ -79,9 +97,38 @@ class Runner(ABC):
         self.step()
 
 
-def cost_function(cost: Cost | None) -> Callable[[dict[str, Any]], float] | None:
-    """The cost as a function of one env's ``info``."""
-    return (lambda info: info.get(cost, 0)) if isinstance(cost, str) else cost
+class LocalRunner(Runner):
+    """
+    Runs jobs in this process.
+
+    :param env: The envs
+    :param actor: The policy's layout
+    :param horizon: The cap on episode length
+    :param cost: A key of ``info``, or a function of it, to sum over each episode
+    """
+
+    def __init__(self, env: VecEnv, actor: Actor, horizon: Horizon, cost: Cost | None):
+        super().__init__(env.num_envs)
+        self.env, self.actor, self.horizon = env, actor, horizon
+        self._policies = actor.batch(env.num_envs)
+        self._cost = (lambda info: info.get(cost, 0)) if isinstance(cost, str) else cost
+        # The episodes to hand over, and the numbers that they hold.
+        self._finished: list[Episode] = []
+        self._backlog = 0
+        self._fingerprint: Fingerprint | None = None
+
+    def collect(self) -> list[Any]:
+        """Hand over the episodes finished since the last call."""
+        finished, self._finished, self._backlog = self._finished, [], 0
+        return self.summarise(finished)
+
+    def pause(self, resuming: bool) -> None:
+        """Note how the env was left."""
+        self._fingerprint = Fingerprint(self.env)
+
+    def resume(self) -> bool:
+        """Whether nobody has used the env since ``pause``."""
+        return self._fingerprint is not None and self._fingerprint.matches()
 
 
 def check_cost(total: float) -> None:

@@ -13,13 +13,13 @@ from sb3_cameo.rollouts.cutting import Cutter
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import stack, success_of, take
-from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, Runner, check_cost, check_finite, cost_function
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, LocalRunner, check_cost, check_finite
 
 # Up to this many numbers are summed faster by Python than by NumPy.
 NARROW = 48
 
 
-class Solo(Runner):
+class Solo(LocalRunner):
     """
     Steps the one env of a ``DummyVecEnv`` directly, since batches of one cost more than a step of a simple env.
 
@@ -27,16 +27,12 @@ class Solo(Runner):
     """
 
     def __init__(self, env: DummyVecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
-        super().__init__(1)
-        self.env, self.actor, self.horizon = env, actor, horizon
-        self._cost, self._cutter, self._policy = cost_function(cost), Cutter(env), actor.batch(1)
-        self._finished: list[Episode] = []
-        self._backlog = 0
-
+        super().__init__(env, actor, horizon, cost)
+        self._inner, self._cutter = env.envs[0], Cutter(env)
         check_finite(observations, "observation")
         self._like = observations
         inputs = actor.encode(observations)
-        actions = self._policy.act(inputs)
+        actions = self._policies.act(inputs)
         # Whether an observation can go into the log as it is.
         self._plain = inputs is observations and actor.tabular
         if isinstance(env.observation_space, spaces.Box) and observations[0].size <= NARROW:
@@ -52,13 +48,8 @@ class Solo(Runner):
         self._queue.extend(jobs)
         if self._job is None and self._queue:
             self._job = self._queue.popleft()
-            self._policy.set(0, self._job.weights)
+            self._policies.set(0, self._job.weights)
         self.hungry = self._job is None or self._backlog > MAX_BACKLOG
-
-    def collect(self) -> list[Any]:
-        """Hand over the episodes finished since the last call."""
-        finished, self._finished, self._backlog = self._finished, [], 0
-        return self.summarise(finished)
 
     def step(self) -> dict[str, Any]:
         """Take one step, and return what SB3 callbacks expect to find."""
@@ -91,7 +82,7 @@ class Solo(Runner):
         if (first := len(rewards)) + 1 == len(self._inputs):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
-        act, step, cost, isfinite = self._policy.act, self.env.envs[0].step, self._cost, math.isfinite
+        act, step, cost, isfinite = self._policies.act, self._inner.step, self._cost, math.isfinite
         plain, unchecked = self._plain, self._plain and not self.actor.tabular
         try:
             for now in range(first, int(max(first + 1, min(first + most, cap, len(input_log) - 1)))):
@@ -127,7 +118,7 @@ class Solo(Runner):
         self._finished.append(self.horizon.apply(episode))
         self._backlog += episode.observations.size
         self._job, self._rewards, self._return, self._total_cost = None, [], 0.0, 0.0
-        observation, self.env.reset_infos[0] = self.env.envs[0].reset()
+        observation, self.env.reset_infos[0] = self._inner.reset()
         self._inputs[0] = observation if self._plain else self._encode(observation)
         check_finite(self._inputs[0], "observation")
         self.submit([])

@@ -1,6 +1,7 @@
 """Notices when someone else has stepped or reset the envs, which spoils the episodes under way."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -41,14 +42,18 @@ class Fingerprint:
 
 
 class Tripwire:
-    """A check quick enough to put around every callback. It sees resets of the VecEnv, and a TimeLimit's clock."""
+    """
+    A check quick enough to put around every callback. It sees resets of the VecEnv, and a TimeLimit's clock.
 
-    def __init__(self, env: VecEnv):
+    :param env: The env, or None if nothing that a callback does can spoil an episode
+    """
+
+    def __init__(self, env: VecEnv | None):
         self.watch(env)
 
-    def watch(self, env: VecEnv) -> None:
+    def watch(self, env: VecEnv | None) -> None:
         """Turn to this env, and ``arm``."""
-        self._base = env.unwrapped
+        self._base: Any = SimpleNamespace(reset_infos=[None]) if env is None else env.unwrapped
         self._clock: Any = next((vars(layer) for layer in _layers(self._base) if "_elapsed_steps" in vars(layer)), {})
         self.arm()
 
@@ -61,7 +66,7 @@ class Tripwire:
         return self._base.reset_infos[0] is not self._reset_info or self._clock.get("_elapsed_steps") != self._time
 
 
-def _layers(base: VecEnv) -> Iterator[Any]:
+def _layers(base: Any) -> Iterator[Any]:
     """The envs in this process and their wrappers. They can be used directly, which the VecEnv does not notice."""
     envs = base.envs if isinstance(base, DummyVecEnv) else []
     if isinstance(base, GymVecEnv):
