@@ -12,6 +12,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.lockstep import Acrobots, Lockstep
 from benchmarks.tasks import Task
 from sb3_cameo.analysis.oracle import TabularOracle
 
@@ -84,25 +85,6 @@ class Episodes:
     successes: np.ndarray
 
 
-class _Lockstep:
-    """Envs stepped together like a vector env, except that a finished one rests and costs nothing."""
-
-    def __init__(self, envs: list[gym.Env]):
-        self.envs = envs
-
-    def reset(self, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
-        self.obs = np.array([env.reset(seed=seed + i)[0] for i, env in enumerate(self.envs)])
-        self.terminated, self.truncated, self.successes = np.zeros((3, len(self.envs)), dtype=bool)
-        return self.obs.copy(), {}
-
-    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        rewards = np.zeros(len(self.envs))
-        for i in np.flatnonzero(~(self.terminated | self.truncated)).tolist():
-            self.obs[i], rewards[i], self.terminated[i], self.truncated[i], info = self.envs[i].step(actions[i])
-            self.successes[i] = info.get("is_success", False)
-        return self.obs.copy(), rewards, self.terminated, self.truncated, {"is_success": self.successes}
-
-
 def _threshold(task: Task) -> float:
     if task.threshold is None:
         raise ValueError(f"{task.name} has no threshold: supply one with dataclasses.replace(task, threshold=...)")
@@ -118,7 +100,8 @@ def _scoring_envs(task: Task) -> Any:
         raise ValueError(f"{task.name} has no time limit, so a scoring episode may never end: set scoring_limit")
     if spec.vector_entry_point is not None:
         return gym.make_vec(task.env_id, task.n_episodes, "vector_entry_point", **task.env_kwargs | kwargs)
-    return _Lockstep([task.make(disable_env_checker=True, **kwargs) for _ in range(task.n_episodes)])
+    kind = Acrobots if task.env_id == "Acrobot-v1" else Lockstep
+    return kind([task.make(disable_env_checker=True, **kwargs) for _ in range(task.n_episodes)])
 
 
 def run_episodes(

@@ -96,7 +96,7 @@ def hyperparameters(algo: str, env_id: str) -> dict[str, Any]:
     return params
 
 
-def _build(algo: str, env_id: str, seed: int, task: Task | None = None) -> tuple[BaseAlgorithm, int]:
+def build(algo: str, env_id: str, seed: int, task: Task | None = None) -> tuple[BaseAlgorithm, int]:
     """Return an untrained model on one torch thread, and the Zoo's budget for it."""
     th.set_num_threads(1)
     params = hyperparameters(algo, env_id)
@@ -110,7 +110,7 @@ def _build(algo: str, env_id: str, seed: int, task: Task | None = None) -> tuple
     return ALGOS[algo](env=env, seed=seed, device="cpu", **params), budget
 
 
-def _write(path: Path, record: dict[str, Any]) -> None:
+def write_record(path: Path, record: dict[str, Any]) -> None:
     """Write a record atomically, since its presence marks a cache entry as complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".partial")
@@ -132,7 +132,7 @@ def train(algo: str, env_id: str, seed: int, total_timesteps: int | None = None)
     folder = CACHE / f"{algo}_{env_id.replace('/', '-')}_{budget}_seed{seed}"
     cost, statistics = folder / "cost.json", folder / "vecnormalize.pkl"
     if not cost.exists():
-        model, _ = _build(algo, env_id, seed)
+        model, _ = build(algo, env_id, seed)
         start = time.process_time()
         model.learn(budget)
         cpu_seconds = time.process_time() - start
@@ -140,7 +140,7 @@ def train(algo: str, env_id: str, seed: int, total_timesteps: int | None = None)
         model.save(folder / "model.zip")
         if (normalizer := model.get_vec_normalize_env()) is not None:
             normalizer.save(str(statistics))
-        _write(cost, {"steps": int(model.num_timesteps), "cpu_seconds": cpu_seconds})
+        write_record(cost, {"steps": int(model.num_timesteps), "cpu_seconds": cpu_seconds})
     vec_normalize = None
     if statistics.exists():
         vec_normalize = VecNormalize.load(str(statistics), make_vec_env(env_id, seed=seed))
@@ -197,11 +197,11 @@ def time_to_solve(algo: str, task: Task | str, seed: int) -> TimeToSolve:
         task = TASKS[task]
     path = CACHE / f"solve_{algo}_{task.name}_{task.threshold}_seed{seed}.json"
     if not path.exists():
-        model, budget = _build(algo, task.env_id, seed, task)
+        model, budget = build(algo, task.env_id, seed, task)
         checkpoints = _Checkpoints(task, min(budget // N_CHECKPOINTS, MAX_INTERVAL))
         with suppress(_Solved):
             model.learn(budget, checkpoints)
-        _write(path, asdict(checkpoints.latest))
+        write_record(path, asdict(checkpoints.latest))
     return TimeToSolve(**json.loads(path.read_text()))
 
 

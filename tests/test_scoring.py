@@ -35,6 +35,7 @@ def balance(offset=0.0):
 
 
 PUMP = Rule(lambda obs: np.where(obs[..., 1] > 0, 2, 0))
+SWING = Rule(lambda obs: np.where(obs[..., 5] > 0, 2, 0))
 
 
 @pytest.mark.parametrize("name", [name for name in TASKS if name.startswith(("Cart", "Acro", "Mount", "Pend"))])
@@ -42,18 +43,21 @@ def test_scale_fits_the_observations(name):
     assert TASKS[name].make().observation_space.shape == (len(TASKS[name].scale),)
 
 
-def test_matches_one_episode_at_a_time():
-    task = replace(TASKS["MountainCar-v0"], n_episodes=5)
-    env, returns, moments = task.make(), [], []
+@pytest.mark.parametrize(
+    "name, policy, limit", [("MountainCar-v0", PUMP, 200), ("Acrobot-v1", SWING, 500), ("Acrobot-v1", SWING, 30)]
+)
+def test_matches_one_episode_at_a_time(name, policy, limit):
+    task = replace(TASKS[name], n_episodes=5, env_kwargs={"max_episode_steps": limit})
+    env, returns, moments = task.make(), np.zeros(5), []
     for i in range(5):
         seen, done = [env.reset(seed=SEED + i)[0]], False
         while not done:
-            obs, _, terminated, truncated, _ = env.step(PUMP.act(seen[-1]))
+            obs, reward, terminated, truncated, _ = env.step(policy.act(seen[-1]))
+            returns[i] += reward
             seen.append(obs)
             done = terminated or truncated
-        returns.append(1 - len(seen))
         moments.append([np.mean(seen[:-1], 0) / task.scale, np.std(seen[:-1], 0) / task.scale])
-    result = score([PUMP], task)
+    result = score([policy], task)
     assert result.means[0] == pytest.approx(np.mean(returns))
     assert result.standard_errors[0] == pytest.approx(np.std(returns, ddof=1) / np.sqrt(5))
     assert result.behaviours[0] == pytest.approx(np.mean(moments, 0).ravel(), abs=1e-5)
@@ -149,6 +153,6 @@ def test_zoo_trains_once_and_stops_when_solved(tmp_path, monkeypatch):
     trained, cost = zoo.train("a2c", "Acrobot-v1", 0, 160), zoo.time_to_solve("ppo", easy, 0)
     assert trained.steps == 160 and trained.vec_normalize.obs_rms.count > 160 and not trained.vec_normalize.training
     assert cost.solved and cost.steps == 1024
-    monkeypatch.delattr(zoo, "_build")
+    monkeypatch.delattr(zoo, "build")
     assert zoo.train("a2c", "Acrobot-v1", 0, 160).cpu_seconds == trained.cpu_seconds
     assert zoo.time_to_solve("ppo", easy, 0) == cost

@@ -14,7 +14,7 @@ from benchmarks.tasks import Task
 
 def _task(env: type[envs.SmallEnv], threshold: float, *scale: float, n_ways: int | None = None) -> Task:
     env_id = f"holdout/{env.__name__}-v0"
-    gym.register(env_id, env, max_episode_steps=env.limit)
+    gym.register(env_id, f"{envs.__name__}:{env.__name__}", max_episode_steps=env.limit)
     return Task(env.__name__, env_id, threshold, scale, n_ways=n_ways, way=getattr(env, "way", None))
 
 

@@ -1,0 +1,1 @@
+"""CAMEO against its peers. The command is ``python -m benchmarks.compare``."""
