@@ -294,6 +294,7 @@ class CAMEO(PersistentCAMEO):
             while runner.ready:
                 step = runner.step()
                 self.num_timesteps += runner.count()
+                self._last_obs = step.get("new_obs", self._last_obs)
                 tripwire.arm()
                 callback.update_locals(step)
                 if not callback.on_step():

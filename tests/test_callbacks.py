@@ -9,6 +9,7 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_cameo import CAMEO
@@ -55,6 +56,23 @@ def test_every_step_is_counted_and_shown_once(n_envs):
     start, *rounds, end = recorder.events
     assert (start, end) == (("start", 2003), "end")
     assert rounds and rounds == ["rollout start", "rollout end"] * (len(rounds) // 2)
+
+
+@pytest.mark.parametrize("cap", [None, 7])
+def test_one_env_shows_callbacks_what_a_batch_would(cap):
+    class Stepped(DummyVecEnv):
+        """A subclass is stepped through its own methods."""
+
+    def shown(vec_env):
+        recorder = Recorder()
+        CAMEO("MlpPolicy", make_vec_env(Cue, vec_env_cls=vec_env), max_episode_steps=cap, seed=0).learn(20, recorder)
+        for _, seen in recorder.steps:
+            seen["infos"][0].get("episode", {}).pop("t", None)
+        return [
+            [seen[name] for name in ("dones", "infos", "new_obs", "rewards", "actions")] for _, seen in recorder.steps
+        ]
+
+    np.testing.assert_equal(shown(DummyVecEnv), shown(Stepped))
 
 
 def test_every_ending_carries_the_monitors_summary():

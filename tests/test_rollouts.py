@@ -29,7 +29,7 @@ class Counter(gym.Env):
     def step(self, action):
         self.time += 1
         length = self.lengths[action]
-        info = {"toll": 2} | ({"is_success": True} if self.time == length else {})
+        info = {"toll": 2} | ({"is_success": np.True_} if self.time == length else {})
         return np.float32([self.time]), self.reward, self.time == length, self.time == -length, info
 
 

@@ -9,7 +9,9 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_cameo import CAMEO
 from sb3_cameo.analysis import profile
@@ -90,8 +92,8 @@ def test_the_same_seed_gives_the_same_policies():
     assert weights(solve(sync())) == weights(solve(sync))
 
 
-def test_from_model():
-    trained = PPO("MlpPolicy", Cue(scale=0), n_steps=64, seed=0)
+def test_from_model_with_its_statistics():
+    trained = PPO("MlpPolicy", VecNormalize(make_vec_env(lambda: Cue(scale=0))), n_steps=64, seed=0)
     model = learn_until(CAMEO.from_model(trained, sync(lambda: Cue(scale=0)), seed=0), set_size)
     assert model.n_envs == 3 and model.records()[0].mean_length == LENGTH
 

@@ -48,6 +48,7 @@ class Rollouts(LocalRunner):
         self._floors = np.full(n_envs, -np.inf)
         self._returns = np.zeros(n_envs)
         self._costs = np.zeros(n_envs)
+        self._no_successes = np.full(n_envs, math.nan)
         # The row of the logs that is written next, and the one at which each env's episode starts.
         self._now = self._review_at = 0
         self._starts = np.zeros(n_envs, int)
@@ -144,7 +145,7 @@ class Rollouts(LocalRunner):
         busy = self._tickets != IDLE
         if len(capped := (busy & (self._now - self._starts >= self.horizon.cap)).nonzero()[0]):
             endings = np.full(len(capped), Ending.CAPPED)
-            self._close(capped, self._inputs[capped], endings, np.full(len(capped), math.nan))
+            self._close(capped, self._inputs[capped], endings, self._no_successes[: len(capped)])
             self._draining = True
         self._draining |= not self._free and not busy.any()
         if self._draining:
@@ -154,17 +155,19 @@ class Rollouts(LocalRunner):
         """Close the episodes of those envs that had a job, and give all of them the next."""
         if self._vector is self.env:
             last, truncated, cut = infos.last, infos.truncated[ended], infos.cut
-            successes = infos.column("is_success", math.nan)[ended]
+            successes = self._no_successes[: len(ended)]
+            if infos.may_hold("is_success"):
+                successes = infos.column("is_success", math.nan)[ended]
         else:
             last, truncated, cut, successes = _read([infos[index] for index in ended.tolist()], observations)
-        busy = self._tickets[ended] != IDLE
-        if not busy.all():
-            last, truncated, cut, successes = (
-                None if part is None else take(part, busy.nonzero()[0]) for part in (last, truncated, cut, successes)
-            )
-        if len(closing := ended[busy]):
+        closing = ended
+        if IDLE in (tickets := self._tickets[ended]).tolist():
+            busy = (tickets != IDLE).nonzero()[0]
+            closing, truncated, cut, successes = ended[busy], truncated[busy], cut[busy], successes[busy]
+            last = None if last is None else take(last, busy)
+        if len(closing):
             endings = truncated.astype(int)
-            if cut.any():
+            if True in cut.tolist():
                 capped = self._now - self._starts[closing[cut]] >= self.horizon.cap
                 endings[cut] = np.where(capped, Ending.CAPPED, Ending.ABANDONED)
             if last is None:

@@ -46,10 +46,11 @@ class VectorInfos(Sequence):
 
     def __init__(self, raw: dict[str, Any] | list[dict[str, Any]], truncated: np.ndarray, resting: np.ndarray):
         self.raw, self.truncated, self.resting = raw, truncated, resting
-        #: The envs whose episodes ended, in order. For each: its last observation, whether CAMEO cut it, and a row of
-        #: its return, length and time.
-        self.ended = self.cut = self.summaries = NONE
+        #: The envs whose episodes ended, in order. For each: whether CAMEO cut it, its return, its length and its last
+        #: observation.
+        self.ended = self.cut = self.returns = self.lengths = NONE
         self.last: Any = None
+        self.time = 0.0
         self._dicts: dict[int, dict[str, Any]] = {}
 
     def __len__(self) -> int:
@@ -68,6 +69,10 @@ class VectorInfos(Sequence):
         info = dict(self.raw[index]) if isinstance(self.raw, list) else _row(self.raw, index)
         return dict(info.get("final_info", info))
 
+    def may_hold(self, key: str) -> bool:
+        """False if no env gave ``key``."""
+        return isinstance(self.raw, list) or key in self.raw or key in self.raw.get("final_info", ())
+
     def column(self, key: str, default: float) -> np.ndarray:
         """Each env's number under ``key``."""
         if isinstance(self.raw, list):
@@ -83,8 +88,7 @@ class VectorInfos(Sequence):
         if self.resting[index]:
             info["cameo.reset"] = True
         if (place := self.ended.searchsorted(index)) < len(self.ended) and self.ended[place] == index:
-            total, length, seconds = self.summaries[place].tolist()
-            info.setdefault("episode", {"r": total, "l": int(length), "t": seconds})
+            info.setdefault("episode", {"r": self.returns.item(place), "l": self.lengths.item(place), "t": self.time})
             info["terminal_observation"] = take(self.last, place)
             if self.cut[place]:
                 info["cameo.cut"] = True

@@ -142,9 +142,11 @@ def check_finite(batch: Any, name: str) -> None:
     if isinstance(batch, dict):
         for key, part in batch.items():
             check_finite(part, f"{name} (key {key!r})")
-    # The sum of squares is one quick call, but it can overflow where every value is finite.
-    elif batch.dtype.kind == "f" and not math.isfinite(np.vdot(batch, batch)) and not np.isfinite(batch).all():
-        value = batch[~np.isfinite(batch)][0]
+    elif batch.dtype.kind == "f":
+        # The sum of squares is one quick call, but it can overflow where every value is finite.
+        if math.isfinite(np.vdot(flat := batch.ravel("K"), flat)) or np.isfinite(flat).all():
+            return
+        value = flat[~np.isfinite(flat)][0]
         raise ValueError(
             f"The env returned {'a NaN' if np.isnan(value) else 'an infinite'} {name}. "
             "What was learned so far is intact, and can be sampled and saved."

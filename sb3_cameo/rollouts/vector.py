@@ -109,9 +109,8 @@ class GymVecEnv(VecEnv):
     def _end(self, observations: Any, dones: np.ndarray, ended: np.ndarray, cut: np.ndarray, infos: VectorInfos) -> Any:
         """Describe the endings in ``infos``, and reset the envs that will not reset themselves."""
         infos.ended, infos.cut, infos.last = ended, cut[ended], take(observations, ended)
-        infos.summaries = summaries = np.empty((len(ended), 3))
-        summaries[:, 0], summaries[:, 1] = self._returns[ended], self._now - self._starts[ended]
-        summaries[:, 2] = time.time() - self.t_start
+        infos.returns, infos.lengths = self._returns[ended], self._now - self._starts[ended]
+        infos.time = time.time() - self.t_start
         if self.mode is AutoresetMode.NEXT_STEP:
             self.resting = dones ^ cut
             self.n_resting = int(np.count_nonzero(self.resting))
