@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import RADIUS, Behaviours, squared_distances
+from sb3_cameo.archive.behaviour import Behaviours, squared_distances
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, Entry, Lessons, Standard, Standings
+from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, SHORT_TEST, Entry, Lessons, Standard, Standings
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts import Transitions
 from sb3_cameo.utility import MeanReturn
 
 MAX_EPISODES = 16_384
@@ -19,6 +20,8 @@ MAX_WAITING, MAX_CONTENDERS = 24, 2
 FALLEN_MEMORY = 0.9
 # A loss counts as a catastrophe if it is this many times the gap between the best and random policies.
 CATASTROPHE = 2
+# How far from the set a nominee must be when tests are all of the cost.
+CHOOSY_RADIUS = 0.15
 # The nearest entries whose actions are compared with a newcomer's.
 N_LOOKALIKES = 16
 
@@ -51,8 +54,12 @@ class Archive:
         """Queue a policy for testing. The episodes that got it here will play no part."""
         self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, promise)
 
-    def offer(self, nominees: Sequence[Evidence], max_waiting: int = MAX_WAITING) -> None:
-        """Queue for testing the policies that look near-optimal and new, or better than the leader."""
+    def offer(self, nominees: Sequence[Evidence], price: float, max_waiting: int) -> None:
+        """
+        Queue for testing the policies that look near-optimal and new, or better than the leader.
+
+        :param price: The env steps that a member costs, search included
+        """
         scored = [(e, float(e.values(self.utility).mean())) for e in nominees if e.ticket not in self.entries]
         scored.sort(key=lambda item: -item[1])
         if (now := self.standings) is None:
@@ -65,8 +72,11 @@ class Archive:
         positions = np.array([evidence.behaviour for evidence, _ in scored]) / now.scale
         # Only an entry that may be near-optimal itself keeps a similar policy out.
         rivals = now.mean + 2 * now.error >= now.low_level
-        is_new = now.separation(positions)[:, rivals].min(1, initial=np.inf) > 1
-        alike = squared_distances(positions, positions) <= RADIUS**2
+        # The cheaper nominees are to find, beside the cost of testing them, the newer they have to be.
+        cost = (now.count * now.length)[now.members].mean() if len(now.members) else 0
+        least = max(now.radius**2, CHOOSY_RADIUS**2 * min(cost / price, 1))
+        is_new = now.separation(positions)[:, rivals].min(1, initial=np.inf) > least / now.radius**2
+        alike = squared_distances(positions, positions) <= least
         n_waiting = len(now.entries) - len(now.members)
         room = min(max_waiting - n_waiting, self.capacity - len(now.entries)) if math.isfinite(now.level) else 0
         contenders = int(((now.mean > to_beat) & ~now.member).sum())
@@ -80,17 +90,23 @@ class Archive:
             is_new &= ~alike[index]
             self.enter(evidence, score)
 
-    def add_episodes(self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray) -> Evidence | None:
+    def add_episodes(
+        self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray, paths: Sequence[Transitions]
+    ) -> Evidence | None:
         """Add fresh episodes to an entry, if it is still here, and return all its evidence."""
         if (entry := self.entries.get(ticket)) is None or (now := self.standings) is None:
             return None
-        self.entries[ticket] = entry = replace(entry, evidence=entry.evidence.extended(outcomes, behaviours))
+        evidence = entry.evidence.extended(outcomes, behaviours)
+        if self.actor.tabular and now.blur:
+            evidence = evidence.widened(paths)
+        self.entries[ticket] = entry = replace(entry, evidence=evidence)
         values, lessons = entry.values, self.lessons
         # Only a good policy shows how much the behaviour of a good policy varies.
         if len(outcomes) > 1 and len(values) >= MIN_EPISODES and values.mean() >= now.level:
             rate = 0.05 if lessons.behaviour_variance.any() else 0.5
             variance = behaviours.var(0, ddof=1, dtype=np.float64)
             lessons.behaviour_variance = (1 - rate) * lessons.behaviour_variance + rate * variance
+        self._follow_up(values, len(values) - len(outcomes), now.level)
         if entry.inherited:
             self._compare_with_inheritance(entry, now)
         elif len(returns := entry.evidence.net_returns(self.utility.cost_weight)) >= MIN_EPISODES:
@@ -98,6 +114,20 @@ class Archive:
             if usual - returns.min() > CATASTROPHE * now.gap > 0:
                 lessons.catastrophe = max(lessons.catastrophe, usual - returns.min())
         return self.entries[ticket].evidence
+
+    def _follow_up(self, values: np.ndarray, n_before: int, level: float) -> None:
+        """Count a flawless start once it has been followed to the full minimum, or has fallen short on the way."""
+
+        def verdict(n: int) -> bool | None:
+            later = values[SHORT_TEST : min(n, MIN_EPISODES)]
+            short = len(later) > 0 and (later - level).sum() + (MIN_EPISODES - SHORT_TEST - len(later)) * lead < 0
+            return short if short or n >= MIN_EPISODES else None
+
+        if n_before < MIN_EPISODES and values[:SHORT_TEST].min() >= level > -np.inf:
+            lead = values[:SHORT_TEST].mean() - level
+            if verdict(n_before) is None and (overturned := verdict(len(values))) is not None:
+                self.lessons.followed += 1
+                self.lessons.overturned += int(overturned)
 
     def settle(self, worth: float | None = None) -> None:
         """
@@ -145,6 +175,11 @@ class Archive:
         sizes = now.look_sizes()
         return [(now.entries[index], int(sizes[index])) for index in order[(due | now.inherited)[order]]]
 
+    def is_pioneer(self, entry: Entry) -> bool:
+        """Whether an entry has so far always met the target, while the set is still empty."""
+        target, now = self.standard.target, self.standings
+        return target is not None and now is not None and not len(now.members) and entry.summary[3] >= target
+
     def next_audit(self) -> tuple[Entry, int] | None:
         """A member to test further: by turns the least tested, the least certain, the best and the safest."""
         now = self.standings
@@ -159,7 +194,7 @@ class Archive:
         orders = [-now.count, now.mean, doubt, now.safety(0), now.mean - ENTER * now.error, doubt, now.safety(-1)]
         self.audits += 1
         index = int(np.argmax(np.where(eligible, orders[self.audits % len(orders)], -np.inf)))
-        return now.entries[index], int(max(2, now.minimum[index] // 4))
+        return now.entries[index], int(max(2, now.minimum[index] // 4, MIN_EPISODES - now.count[index]))
 
     def doubt(self) -> None:
         """The env was replaced. Members stay, but each must show that it does as before."""
@@ -219,7 +254,7 @@ class Archive:
     def _copies(self, now: Standings, evidence: Evidence, among: np.ndarray) -> np.ndarray:
         """The entries that only noise tells from this policy: they take the same actions on its path and their own."""
         distances = now.separation(evidence.behaviour[None] / now.scale)[0]
-        noise = now.blur / RADIUS**2 * (1 / len(evidence.outcomes) + 1 / now.divisor)
+        noise = now.blur / now.radius**2 * (1 / len(evidence.outcomes) + 1 / now.divisor)
         near = np.flatnonzero(among & (distances <= 1 + 4 * noise))
         near = near[np.argsort(distances[near])[:N_LOOKALIKES]]
         copies = np.zeros(len(now.entries), bool)

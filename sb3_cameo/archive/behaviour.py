@@ -10,12 +10,12 @@ from sb3_cameo.rollouts.features import Features
 
 Descriptor = Callable[[Episode], Any]
 
-# Behaviours further apart than this, in units of the observations' spread, are different.
-RADIUS = 0.12
+# Behaviours further apart than this are different: the user's own, moments of observations, and visits.
+OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.05, 0.02
 # Actions separate policies that see the same things, but count for less than what is seen.
 ACTION_WEIGHT = 0.3
-# One (state, action) pair that only one of two policies visits just separates them.
-VISIT_WEIGHT = 1.5 * RADIUS
+# The distance made by one (state, action) pair that one policy always visits and another never does.
+VISIT_WEIGHT = 0.18
 MAX_VISIT_WIDTH = 256
 
 
@@ -32,6 +32,7 @@ class Behaviours:
 
     def __init__(self, features: Features, descriptor: Descriptor | None = None):
         self.features, self.descriptor = features, descriptor
+        self.radius = OWN_RADIUS if descriptor else VISITS_RADIUS if features.n_states else MOMENTS_RADIUS
         self._n_pairs = (features.n_states or 0) * (features.n_actions or 1)
         # Large tables are hashed, with signs so that distances keep their expected size.
         codes = np.random.RandomState(0).randint(2 * MAX_VISIT_WIDTH, size=self._n_pairs)

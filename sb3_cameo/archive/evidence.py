@@ -10,6 +10,7 @@ from sb3_cameo.utility import MeanReturn
 
 # Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values.
 RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
+MAX_WIDENED = 64
 
 
 def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
@@ -30,7 +31,7 @@ class Evidence:
     :param weights: The sampled weights
     :param outcomes: One row for each episode
     :param behaviour: The mean descriptor of the episodes
-    :param path: A few steps of the first episode
+    :param path: A few steps of the first episode and, once it is tested, of other Discrete states that it reaches
     """
 
     ticket: int
@@ -53,6 +54,12 @@ class Evidence:
         n_old = len(self.outcomes)
         behaviour = (n_old * self.behaviour + behaviours.sum(0)) / (n_old + len(outcomes))
         return replace(self, outcomes=np.concatenate([self.outcomes, outcomes]), behaviour=behaviour.astype(np.float32))
+
+    def widened(self, paths: Sequence[Transitions]) -> "Evidence":
+        """This evidence with the Discrete states of other episodes added to its path, up to ``MAX_WIDENED``."""
+        steps = Transitions.join([self.path, *paths])
+        firsts = np.sort(np.unique(steps.observations, return_index=True)[1])[:MAX_WIDENED]
+        return replace(self, path=Transitions(*(column[firsts] for column in steps)))
 
     def emptied(self) -> "Evidence":
         """The same policy with its episodes forgotten."""

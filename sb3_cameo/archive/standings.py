@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import RADIUS, Behaviours, distances_to
+from sb3_cameo.archive.behaviour import Behaviours, distances_to
 from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
 from sb3_cameo.utility import CVaR, MeanReturn
 
@@ -20,6 +20,9 @@ VAGUE, RESOLUTION = 2.0, 0.04
 TYPICAL_WEIGHT = 30
 # Every member has had this many steps of fresh episodes, within these bounds on their number.
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
+# This many episodes will do if none fell short of the level, provided that such starts have been followed up this often,
+# and that the further episodes fell short for at most this share.
+SHORT_TEST, MIN_FOLLOWED, MAX_OVERTURNED = 4, 12, 0.1
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
 FLAWLESS = 6
 # However large a catastrophe, this many episodes will do, as they do for the policy that sets the level.
@@ -30,6 +33,8 @@ LEADER_LUCK = 1.5
 MAX_LOOK_STEPS = 200_000
 # The gap to random policies counts for at most this many times the best policy's gross reward.
 GAP_LIMIT = 6
+# Behaviours within about this distance crowd each other.
+CROWD = 0.16
 # The ticket of the trained policy that `from_model` starts from.
 ANCHOR = 0
 
@@ -104,6 +109,8 @@ class Lessons:
     :param degrees: Their degrees of freedom
     :param near_misses: Entries dropped after a long test that ended just short of the level
     :param catastrophe: The largest rare loss seen that dwarfs the gap between the best and random policies
+    :param followed: Entries that began with ``SHORT_TEST`` episodes above the level, and were tested further
+    :param overturned: Those of them whose further episodes were below it on average
     :param behaviour_variance: Variance of each behaviour coordinate between episodes of one policy
     """
 
@@ -111,7 +118,14 @@ class Lessons:
     degrees: float = 0.0
     near_misses: int = 0
     catastrophe: float = 0.0
+    followed: int = 0
+    overturned: int = 0
     behaviour_variance: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def short_tests_hold(self) -> bool:
+        """Whether a flawless start has proved to be enough on this env."""
+        return self.followed >= MIN_FOLLOWED and self.overturned <= MAX_OVERTURNED * self.followed
 
 
 class Standings:
@@ -142,9 +156,15 @@ class Standings:
         self._tail, self._cost, self._n_inherited = columns[6:8], columns[8:10], columns[10]
         self.tested, self.steady, self.inherited = self.count > 0, self.squares == 0, self._n_inherited > 0
         self.divisor = np.maximum(self.count, 1)
-        self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
-        self._measure_errors(lessons)
+        for_steps = np.minimum(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES_IF_SHORT)
+        self.minimum = np.maximum(for_steps, MIN_EPISODES)
+        plain_error = self._measure_errors(lessons)
         self._set_level(standard, lessons)
+        if not lessons.catastrophe:
+            short = (self.worst >= self.level) & (for_steps < MIN_EPISODES)
+            short &= self.was_member | lessons.short_tests_hold
+            self.minimum = np.where(short, np.maximum(for_steps, SHORT_TEST), self.minimum)
+            self.error = np.where(short, plain_error, self.error)
 
         self._resolution = RESOLUTION * self.gap + 1e-100
         vagueness = np.clip(self.error / self._resolution - 1, 0, 1)
@@ -164,11 +184,12 @@ class Standings:
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
 
         raw = np.array([entry.evidence.behaviour for entry in entries])
-        self.scale = behaviours.scale(raw)
+        self.scale, self.radius = behaviours.scale(raw), behaviours.radius
         self.positions = raw / self.scale
         self.blur = float((lessons.behaviour_variance / np.square(self.scale)).sum())
 
-    def _measure_errors(self, lessons: Lessons) -> None:
+    def _measure_errors(self, lessons: Lessons) -> np.ndarray:
+        """Set ``error``, and return what it would be without the imaginary episode."""
         own = self.squares.sum() / max((self.divisor - 1).sum(), 1)
         self.pooled = max(own, lessons.squares / max(lessons.degrees, 1))
         self._imagined = max(self.pooled, lessons.catastrophe**2)
@@ -178,6 +199,7 @@ class Standings:
         # A policy that has never varied in many episodes is not of the typical kind.
         shrunk[self.steady & (self.count > TYPICAL_WEIGHT)] = 0
         self.error = np.sqrt(np.maximum((self.squares + self._imagined) / self.divisor, shrunk) / self.divisor)
+        return np.sqrt(np.maximum(self.squares / np.maximum(self.count - 1, 1), shrunk) / self.divisor)
 
     def _set_level(self, standard: Standard, lessons: Lessons) -> None:
         enough = self.count >= self.minimum
@@ -216,9 +238,9 @@ class Standings:
         """The evidence of these entries."""
         return [self.entries[index].evidence for index in indices.tolist()]
 
-    def look_sizes(self) -> np.ndarray:
+    def look_sizes(self, least: int = 2) -> np.ndarray:
         """The episodes to run next for each entry. At most doubling keeps both the looks and the overshoot few."""
-        sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(2, self.count))
+        sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(least, self.count))
         sizes = np.where(self.count > 3 * self.minimum, np.minimum(sizes, self.count // 2), sizes)
         sizes = np.minimum(sizes, 2 + MAX_LOOK_STEPS // np.maximum(self.length, 1))
         # On a new env, one episode confirms an entry, unless it comes as a surprise.
@@ -240,17 +262,16 @@ class Standings:
 
     def separation(self, positions: np.ndarray) -> np.ndarray:
         """Squared distances from these scaled behaviours to every entry. Above 1 is different."""
-        return self._distances(positions) / RADIUS**2
+        return self._distances(positions) / self.radius**2
 
     def distinctness(self, evidence: Evidence) -> float:
-        """How far a member is from the nearest other, net of noise: 1 at the radius, and at most 4."""
-        distances = self.separation(evidence.behaviour[None] / self.scale)[0, self.members]
-        distances -= 0.5 * self.blur / RADIUS**2 * (1 / len(evidence.outcomes) + 1 / self.count[self.members])
-        return float(np.clip(np.partition(distances, 1)[1], 0.05, 4)) if len(distances) > 1 else 1.0
+        """How far a member is from the nearest other, in units of ``CROWD``, from a third to 2."""
+        distances = self._distances(evidence.behaviour[None] / self.scale)[0, self.members]
+        return float(np.clip(np.sqrt(np.partition(distances, 1)[1]) / CROWD, 1 / 3, 2)) if len(distances) > 1 else 1.0
 
     def crowding(self, behaviours: np.ndarray) -> np.ndarray:
         """How many entries are near each behaviour. Far ones count a little, so that it falls all the way outward."""
-        return (1 / (1 + self.separation(behaviours / self.scale) / 4)).sum(1)
+        return (1 / (1 + self._distances(behaviours / self.scale) / CROWD**2)).sum(1)
 
     def safety(self, errors: float) -> np.ndarray:
         """Each entry's CVaR or, where a cost has been seen, minus its cost, moved by this many standard errors."""

@@ -1,16 +1,13 @@
 """Action values for continuous observations, and policies that follow their gradient."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
-import torch as th
-from stable_baselines3.common.torch_layers import create_mlp
-from stable_baselines3.common.utils import polyak_update
-from torch import nn
 
 from sb3_cameo.guidance.critic import Critic
+from sb3_cameo.guidance.gradients import Adam, Dense, Pass, differenced, relu
 from sb3_cameo.policies.basis import Basis, input_statistics
 from sb3_cameo.policies.spaces import squashing
 from sb3_cameo.rollouts import Ending, Episode
@@ -64,7 +61,7 @@ class NetworkCritic(Critic):
 
     def students(self) -> np.ndarray:
         """The students' weights."""
-        return self.basis.to_weights(self._students.detach().numpy())
+        return self.basis.to_weights(self._students)
 
     def train(self, n_updates: int, incumbents: np.ndarray) -> None:
         """
@@ -74,41 +71,38 @@ class NetworkCritic(Critic):
         stored = self._replay[: self._n_stored]
         if not self._built and not self._start(stored):
             return
-        mean, scale = (th.tensor(part, dtype=th.float32) for part in (self.basis.mean, self.basis.scale))
-        with th.enable_grad():
-            for _ in range(n_updates if len(stored) else 0):
-                batch = th.from_numpy(stored[self.rng.integers(len(stored), size=BATCH_SIZE)])
-                inputs, later, actions, rewards, discounts = batch.split(self._widths, 1)
-                inputs, later = (inputs - mean) / scale, (later - mean) / scale
-                with th.no_grad():
-                    targets = rewards / self._reward_scale + discounts * self._best_value(later)
-                values = self._value(self._network, inputs, actions)
-                self._descend(self._optimizer, nn.functional.smooth_l1_loss(values, targets))
-                self.n_updates += 1
-                if self.n_updates % 2 == 0:
-                    self._descend(self._student_optimizer, self._student_loss(inputs[: BATCH_SIZE // 2]))
-                    polyak_update(self._parameters, self._target_parameters, 2 * TAU)
-                if self.n_updates % RESTART_INTERVAL == 0:
-                    # The first student is never restarted.
-                    student = 1 + self.n_updates // RESTART_INTERVAL % (N_STUDENTS - 1)
-                    position = self.basis.to_positions(incumbents[self.rng.integers(len(incumbents))])
-                    self._students.data[student] = th.from_numpy(position)
-        self.ready = self.n_updates >= READY_AFTER and bool(self._students.isfinite().all())
+        width, mean, scale = self._widths[0], self.basis.mean.astype(np.float32), self.basis.scale.astype(np.float32)
+        for _ in range(n_updates if len(stored) else 0):
+            batch = stored.take(self.rng.integers(len(stored), size=BATCH_SIZE), 0)
+            inputs, later = (batch[:, :width] - mean) / scale, (batch[:, width : 2 * width] - mean) / scale
+            targets = batch[:, -2] / self._reward_scale + batch[:, -1] * self._best_value(later)
+            self._fit(inputs, batch[:, 2 * width : -2], targets)
+            self.n_updates += 1
+            if self.n_updates % 2 == 0:
+                self._teach_students(inputs[: BATCH_SIZE // 2])
+                self._target_parameters += 2 * TAU * (self._parameters - self._target_parameters)
+            if self.n_updates % RESTART_INTERVAL == 0:
+                # The first student is never restarted.
+                student = 1 + self.n_updates // RESTART_INTERVAL % (N_STUDENTS - 1)
+                self._students[student] = self.basis.to_positions(incumbents[self.rng.integers(len(incumbents))])
+        self.ready = self.n_updates >= READY_AFTER and bool(np.isfinite(self._students).all())
 
     def get_state(self) -> dict[str, np.ndarray]:
         if not self._built:
             return {}
         return {
-            "network": nn.utils.parameters_to_vector(self._parameters).detach().numpy(),
-            "students": self._students.detach().numpy(),
+            "network": np.concatenate([part.T.ravel() for layer in self._network for part in layer]),
+            "students": self._students,
             "inputs": np.array([self.basis.mean, self.basis.scale]),
             "numbers": np.array([self._reward_scale, self.n_updates]),
         }
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         self._build(state["inputs"][0], state["inputs"][1], state["students"])
-        for parameters in (self._parameters, self._target_parameters):
-            nn.utils.vector_to_parameters(th.tensor(state["network"]), parameters)
+        end = 0
+        for part in (part for layer in self._network for part in layer):
+            part.T.flat = state["network"][end : (end := end + part.size)]
+        self._target_parameters[:] = self._parameters
         self._reward_scale, self.n_updates = float(state["numbers"][0]), int(state["numbers"][1])
 
     def _start(self, stored: np.ndarray) -> bool:
@@ -125,60 +119,79 @@ class NetworkCritic(Critic):
     def _build(self, mean: np.ndarray, scale: np.ndarray, students: np.ndarray) -> None:
         actor, n_actions = self.basis.actor, self.features.action_width
         self.basis = replace(self.basis, mean=mean, scale=scale)
-        self._factors = th.tensor(Basis.unit(actor).factors, dtype=th.float32)
-        sizes = (actor.n_inputs, n_actions) if self.discrete else (actor.n_inputs + n_actions, 1)
-        with th.random.fork_rng(devices=[]):
-            th.default_generator.manual_seed(int(self.rng.integers(2**31)))
-            self._network = nn.Sequential(*create_mlp(*sizes, NET_ARCH))
-        self._target = copy.deepcopy(self._network)
-        self._parameters, self._target_parameters = list(self._network.parameters()), list(self._target.parameters())
-        self._students = th.tensor(students, dtype=th.float32, requires_grad=True)
-        self._optimizer = th.optim.Adam(self._parameters, LEARNING_RATE, fused=True)
-        self._student_optimizer = th.optim.AdamW([self._students], STUDENT_LEARNING_RATE, weight_decay=0.01, fused=True)
+        self._factors = Basis.unit(actor).factors.astype(np.float32)
+        first, last = (actor.n_inputs, n_actions) if self.discrete else (actor.n_inputs + n_actions, 1)
+        shapes = [(n_in + 1, n_out) for n_in, n_out in pairwise([first, *NET_ARCH, last])]
+        initial = [self.rng.uniform(-1, 1, rows * columns) / np.sqrt(rows - 1) for rows, columns in shapes]
+        vectors, ends = np.tile(np.concatenate(initial, dtype=np.float32), (3, 1)), np.cumsum([len(i) for i in initial])
+        self._parameters, self._target_parameters, self._gradient = vectors
+        self._network, self._target, self._gradient_layers = (
+            _dense([part.reshape(shape) for part, shape in zip(np.split(vector, ends[:-1]), shapes, strict=True)])
+            for vector in vectors
+        )
+        self._students = students.astype(np.float32)
+        self._student_activations = [differenced(layer.activations) for layer in actor.layers]
+        self._optimizer = Adam(self._parameters, LEARNING_RATE)
+        self._student_optimizer = Adam(self._students, STUDENT_LEARNING_RATE, decay=0.01)
         if not self.discrete:
-            self._squashed = th.from_numpy(squashing(actor.policy.action_space, True)[0])  # type: ignore[arg-type]
+            self._squashed = squashing(actor.policy.action_space, True)[0]  # type: ignore[arg-type]
         self._built = True
 
-    def _value(self, network: nn.Module, inputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        if self.discrete:
-            return (network(inputs) * actions).sum(-1, keepdim=True)
-        return network(th.cat([inputs.expand(*actions.shape[:-1], -1), actions], -1))
-
-    def _best_value(self, inputs: th.Tensor) -> th.Tensor:
-        if self.discrete:
-            return self._target(inputs).gather(1, self._network(inputs).argmax(1, keepdim=True))
-        return self._value(self._target, inputs, self._actions(self._outputs(self._students[:1], inputs))[0])
-
-    def _student_loss(self, inputs: th.Tensor) -> th.Tensor:
-        outputs = self._outputs(self._students, inputs)
+    def _values(self, network: list[Dense], inputs: np.ndarray, actions: np.ndarray | None = None) -> Pass:
+        """The value of every Discrete action or, for each row of inputs, of these Box actions."""
         if not self.discrete:
-            values = self._value(self._network, inputs, self._actions(outputs))
-            # The small penalty keeps tanh from saturating, where no gradient is left.
-            return 1e-4 * outputs.square().mean() - values.mean()
-        with th.no_grad():
-            regrets = self._network(inputs)
-            regrets = regrets.amax(1, keepdim=True) - regrets
+            assert actions is not None
+            inputs = np.concatenate([inputs, actions], 1)
+        return Pass(network, [relu] * len(NET_ARCH) + [None], inputs)
+
+    def _best_value(self, inputs: np.ndarray) -> np.ndarray:
+        if not self.discrete:
+            actions = self._actions(self._run_students(self._students[0], inputs).outputs)
+            return self._values(self._target, inputs, actions).outputs[:, 0]
+        best = self._values(self._network, inputs).outputs.argmax(1)
+        return self._values(self._target, inputs).outputs[np.arange(len(best)), best]
+
+    def _fit(self, inputs: np.ndarray, actions: np.ndarray, targets: np.ndarray) -> None:
+        """One step on the Huber loss."""
+        values = self._values(self._network, inputs, actions)
+        errors = np.clip(values.outputs - targets[:, None], -1, 1) / len(targets)
+        values.back(errors * actions if self.discrete else errors, self._gradient_layers)
+        self._optimizer.step(self._gradient)
+
+    def _teach_students(self, inputs: np.ndarray) -> None:
+        students = self._run_students(self._students, inputs)
+        outputs = students.outputs
+        if self.discrete:
+            # Lower the expected regret, and the cross-entropy to the better actions where the choice matters.
+            regrets = self._values(self._network, inputs).outputs
+            regrets = regrets.max(1, keepdims=True) - regrets
             regrets /= regrets.mean() + 1e-12
-            wanted = (-4 * regrets).softmax(1) * regrets.mean(1, keepdim=True).sqrt()
-        return (outputs.softmax(-1) * regrets - wanted * outputs.log_softmax(-1)).mean()
+            chances, stakes = _softmax(outputs), np.sqrt(regrets.mean(1, keepdims=True))
+            slopes = chances * (regrets - np.vecdot(chances, regrets)[..., None])
+            slopes += stakes * (chances - _softmax(-4 * regrets))
+        else:
+            actions = self._actions(outputs)
+            values = self._values(self._network, np.tile(inputs, (N_STUDENTS, 1)), actions.reshape(-1, self._widths[2]))
+            rises = values.back(np.ones_like(values.outputs))[:, inputs.shape[1] :].reshape(actions.shape)
+            # The small pull to zero keeps tanh from saturating, where no gradient is left.
+            slopes = 2e-4 / outputs.shape[2] * outputs - rises * (1 - self._squashed * np.square(actions))
+        gradient = np.empty_like(self._students)
+        students.back(slopes / len(inputs), _dense(self.basis.actor.matrices(gradient)))
+        self._student_optimizer.step(gradient * self._factors)
 
-    def _outputs(self, students: th.Tensor, inputs: th.Tensor) -> th.Tensor:
-        actor = self.basis.actor
-        matrices = iter(actor.matrices(students * self._factors))  # type: ignore[arg-type]
-        values = inputs.expand(len(students), -1, -1)
-        for module in actor.modules:
-            if isinstance(module, nn.Linear):
-                matrix = next(matrices)
-                values = th.baddbmm(matrix[:, -1:], values, matrix[:, :-1])  # type: ignore[call-overload]
-            else:
-                values = module(values.flatten(0, 1)).unflatten(0, (len(students), -1))
-        return values
+    def _run_students(self, students: np.ndarray, inputs: np.ndarray) -> Pass:
+        return Pass(_dense(self.basis.actor.matrices(students * self._factors)), self._student_activations, inputs)
 
-    def _actions(self, outputs: th.Tensor) -> th.Tensor:
-        return th.where(self._squashed, outputs.tanh(), outputs)
+    def _actions(self, outputs: np.ndarray) -> np.ndarray:
+        return np.where(self._squashed, np.tanh(outputs), outputs)
 
-    @staticmethod
-    def _descend(optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward(inputs=optimizer.param_groups[0]["params"])
-        optimizer.step()
+
+def _dense(matrices: list[np.ndarray]) -> list[Dense]:
+    return [(matrix[..., :-1, :], matrix[..., -1:, :]) for matrix in matrices]
+
+
+def _softmax(values: np.ndarray) -> np.ndarray:
+    # NumPy reduces a short last axis slowly. The floor keeps subnormal numbers out.
+    columns = np.ascontiguousarray(values.T)
+    weights = np.exp(np.maximum(columns - columns.max(0), -30))
+    return (weights / weights.sum(0)).T

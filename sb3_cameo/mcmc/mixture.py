@@ -10,8 +10,6 @@ from sb3_cameo.mcmc.priors import Prior
 
 # The share of proposals spread evenly, so that a move that becomes useful is noticed.
 EVEN_SHARE = 0.15
-# Yields are averaged over about this many proposals.
-MEMORY = 400
 
 
 class Mixture:
@@ -20,10 +18,11 @@ class Mixture:
 
     :param moves: The moves
     :param prior: The prior, which enters the ratio of exact moves
+    :param memory: Yields are averaged over about this many proposals
     """
 
-    def __init__(self, moves: Sequence[Move], prior: Prior):
-        self.moves, self.prior = moves, prior
+    def __init__(self, moves: Sequence[Move], prior: Prior, memory: int = 400):
+        self.moves, self.prior, self.memory = moves, prior, memory
         self._move_of = np.array([index for index, move in enumerate(moves) for _ in move.steps])
         self._step_of = np.array([step for move in moves for step in move.steps])
         # Rows: decayed sums of gain, cost and trials.
@@ -66,7 +65,7 @@ class Mixture:
 
     def charge(self, arm: int, cost: float) -> None:
         """Count one trial of an arm."""
-        self.tally *= 1 - 1 / MEMORY
+        self.tally *= 1 - 1 / self.memory
         self.tally[1:, arm] += (cost, 1)
 
     def credit(self, arm: int, gain: float, cost: float = 0) -> None:

@@ -18,14 +18,16 @@ CLIMB, EXPLORE, SPREAD = range(3)
 # Chains hotter than this share of the spread follow curiosity more than return.
 HOT = 0.1
 # The chance, at each iteration, that a chain takes another's state, or a spreading chain a member's.
-RESAMPLE, RESAMPLE_MEMBER = 0.15, 0.5
+RESAMPLE, RESAMPLE_MEMBER = 0.15, 1.0
 # That member is the most novel of this many.
-TOURNAMENT = 16
+TOURNAMENT = 4
 # Nats of log utility that a spreading chain gains when its behaviour is e times less crowded.
 REPULSION = 5
 # A lucky incumbent is found out by further episodes, up to this many.
 REFRESH, MAX_INCUMBENT_EPISODES = 0.3, 24
 MAX_CANDIDATE_EPISODES = 8
+# A spreading move is credited with this power of its jump, over about this many proposals.
+JUMP_POWER, SPREAD_MEMORY = 0.6, 1500
 # What curiosity may add to a candidate's log utility, as far as abandoning its episode is concerned.
 CURIOSITY_ALLOWANCE = 3.0
 
@@ -50,8 +52,9 @@ class AdaptiveChains(Chains):
         self.costs = np.ones(settings.n_chains)
         #: The most that any episode gained from some step on.
         self.max_rise = 0.0
-        # The arm behind each nominee that awaits its verdict.
-        self._nominated: dict[int, int] = {}
+        # The arm behind each nominee that awaits its verdict, and what its jump makes it worth.
+        self._nominated: dict[int, tuple[int, float]] = {}
+        self.mixtures[SPREAD].memory = SPREAD_MEMORY
         self.standings: Standings | None = None
         self.spread, self.noise = 1.0, np.nan
 
@@ -160,13 +163,15 @@ class AdaptiveChains(Chains):
         assert now is not None
         for trial in trials:
             if trial.purpose is Purpose.TEST and trial.ticket in self._nominated:
-                mixture.credit(self._nominated[trial.ticket], 0, trial.steps)
+                mixture.credit(self._nominated[trial.ticket][0], 0, trial.steps)
             elif trial.source[0] == SPREAD and trial.ticket in archive.entries:
-                self._nominated[trial.ticket] = trial.source[1]
-                mixture.credit(trial.source[1], 0.05)
+                # Noise makes the nominees of a small step look as new as those of a large one, but they are not.
+                arm, worth = self._nominated[trial.ticket] = trial.source[1], trial.jump**JUMP_POWER
+                mixture.credit(arm, 0.05 * worth)
         for ticket in [ticket for ticket in self._nominated if ticket in now.admitted or ticket not in archive.entries]:
-            gain = now.distinctness(archive.entries[ticket].evidence) if ticket in now.admitted else 0
-            mixture.credit(self._nominated.pop(ticket), gain)
+            arm, worth = self._nominated.pop(ticket)
+            if ticket in now.admitted:
+                mixture.credit(arm, worth * now.distinctness(archive.entries[ticket].evidence))
 
     def judge(self, trials: Sequence[Trial]) -> list[Trial]:
         self.max_rise = max([self.max_rise, *(episode.rise for trial in trials for episode in trial.episodes)])

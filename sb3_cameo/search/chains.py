@@ -133,9 +133,11 @@ class Chains:
             context = Context(self.basis, [parent.path for parent in parents], population, self.critic)
             candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
             weights, thresholds = self.basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
+            jumps = np.linalg.norm(candidates - positions, axis=1)
             for row, chain in enumerate(movers):
                 trial = Trial(Purpose.CANDIDATE, self.new_ticket(), weights[row].copy(), size, chain=chain)
                 trial.threshold, trial.log_ratio, trial.source = thresholds[row], log_ratios[row], (role, arms[row])
+                trial.jump = jumps[row]
                 if self.bootstrap is None or self._screen(self.bootstrap, trial):
                     trials.append(trial)
         return trials
@@ -196,8 +198,7 @@ class Chains:
         if self.adapting:
             role, arm = trial.source
             self.mixtures[role].charge(arm, trial.steps)
-            jump = self.basis.to_positions(evidence.weights) - self.basis.to_positions(self._state(trial.chain).weights)
-            self.mixtures[role].credit(arm, float(np.linalg.norm(jump)) * (gain > trial.threshold))
+            self.mixtures[role].credit(arm, trial.jump * (gain > trial.threshold))
         self._finish(trial, evidence if gain > trial.threshold else None, novelties.get(evidence.ticket, np.nan))
         return False
 

@@ -46,11 +46,12 @@ class Examiner:
 
         n_jobs = 0
         for entry, n_episodes in archive.tests_due():
-            # Checking the set on a new env cannot wait for credit.
-            if (self.test_credit <= 0 and not entry.inherited) or n_jobs >= 2 * size:
+            # Checking the set on a new env cannot wait for credit, nor can finishing the tests of the first members.
+            free = entry.inherited or archive.is_pioneer(entry)
+            if n_jobs >= 2 * size:
                 break
-            if cost := start(entry, n_episodes):
-                self.test_credit -= 0 if entry.inherited else cost
+            if (free or self.test_credit > 0) and (cost := start(entry, n_episodes)):
+                self.test_credit -= 0 if free else cost
                 n_jobs += n_episodes
         for _ in range(1 + size // 8):
             if self.audit_credit > 0 and (audit := archive.next_audit()) is not None:

@@ -18,6 +18,7 @@ from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search.adaptive import AdaptiveChains
 from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.examiner import Examiner
+from sb3_cameo.search.forecast import plausible
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
@@ -243,8 +244,10 @@ class Sampler:
             if trial.evidence is not None and trial not in continued and trial.episodes[-1].ending != Ending.ABANDONED
         ]
         archive.standard = replace(archive.standard, baseline=self.baseline.poor)
-        archive.offer(nominees, max(MAX_WAITING, self._width // 2))
-        archive.settle(WORTH * self.progress.price())
+        price = self.progress.price()
+        nominees = plausible(nominees, self.chains, archive.standings, WORTH * price)
+        archive.offer(nominees, price, max(MAX_WAITING, self._width // 2))
+        archive.settle(WORTH * price)
 
         if archive.env_changed:
             archive.env_changed, self.baseline, self.generator = False, Baseline(), Generator()
@@ -264,7 +267,7 @@ class Sampler:
                 continue
             outcomes, behaviours = np.array([e.outcome for e in episodes]), np.array([e.behaviour for e in episodes])
             if trial.evidence is None:
-                evidence = archive.add_episodes(trial.ticket, outcomes, behaviours)
+                evidence = archive.add_episodes(trial.ticket, outcomes, behaviours, [e.path for e in episodes])
                 if evidence is not None and len(evidence.outcomes) and isinstance(self.chains, AdaptiveChains):
                     self.chains.learn_from(evidence)
                 continue

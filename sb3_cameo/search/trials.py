@@ -30,6 +30,7 @@ class Trial:
     :param threshold: The gain in log utility that a candidate needs
     :param evidence: What is known of the policy: before the trial, and with its episodes once it has ended
     :param source: The mixture and the arm that proposed a candidate
+    :param jump: A candidate's distance from the position that it was proposed from
     :param screened: The log ratio with which a candidate passed the bootstrap's screen
     :param random: Whether the policy is a random one, whose return belongs in the baseline
     """
@@ -44,6 +45,7 @@ class Trial:
     evidence: Evidence | None = None
     source: tuple[int, int] = (0, 0)
     log_ratio: float = 0.0
+    jump: float = 0.0
     screened: float = 0.0
     random: bool = False
     episodes: list[Summary] = field(default_factory=list)

@@ -34,6 +34,8 @@ class Tutor:
             return critic is not None
         on_trust = critic.n_updates < CRITIC_TRIAL
         if goal_met or (goal_met is None and not on_trust and progress.settled()):
+            # Moves towards students that no longer change would all end in the same few places.
+            critic.ready = False
             return False
         # Tests repeat one policy, which teaches a network little.
         searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
