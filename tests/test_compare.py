@@ -147,8 +147,9 @@ def test_report(tmp_path, capsys):
     store("ppo", 0, 4, budget=200)
     main(["--report", "--plot", str(tmp_path / "plot.png")])
     text = capsys.readouterr().out
-    assert "| CartPole-v1 | 200 (100 to 400) | 1.00 | 50 (MAP-Elites) | 4.00 | 100 (CMA-MAE) | 2.00 |" in text
-    assert "| CartPole-v1 | 2.5 (1.2 to 5.0) | 5.0 (CMA-MAE) | 0.50 |" in text
+    assert "| CartPole-v1 | CAMEO, 3 x 1,000 steps | 200 (100 to 400) | 1.00 |" in text
+    assert "| 50 (MAP-Elites, 1 x 1,000 steps) | 4.00 | 100 (CMA-MAE, 1 x 1,000 steps) | 2.00 |" in text
+    assert "| CartPole-v1 | 2.5 (1.2 to 5.0) | 5.0 (CMA-MAE, 1 x 1,000 steps) | 0.50 |" in text
     assert "| PPO | 1 | 200 | 4 | 4 | 4 | 1.00 | 2 | 2 | never | 100 | 1.0 | 40 (20 to 80) |" in text
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="No run"):

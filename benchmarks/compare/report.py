@@ -17,7 +17,8 @@ MIN_PRECISION, MANY = 0.95, 50
 LEGEND = f"""\
 Each cell is a median over seeds, with the range. "never" means not within the run's steps. "First" is the first time
 that the set held a policy which the scorer finds solving. CPU to {MANY} distinct is interpolated between the points of
-the curve. Times leave out scoring. The scorer picks the checkpoints of PPO, DQN, A2C and ARS free of charge."""
+the curve. Times leave out scoring. The scorer picks the checkpoints of PPO, DQN, A2C and ARS free of charge.
+A ratio is CAMEO's figure over the peer's. "5 x 1,000 steps" means five seeds with that budget each."""
 
 
 def seconds_to(curve: Sequence[dict[str, Any]], distinct: int) -> float:
@@ -47,6 +48,11 @@ class Row:
         env = "" if run.on_default_env else f", {run.width} {run.env} envs"
         stale = any(record["version"] != run.version for record in self.records)
         return NAMES.get(run.method, run.method.upper()) + env + " (outdated)" * stale
+
+    @property
+    def effort(self) -> str:
+        """The name, the number of seeds and the budget."""
+        return f"{self.name}, {len(self.records)} x {self.run.budget:,} steps"
 
     def at(self, figure: str, mark: int | None = None) -> list[float]:
         """Each seed's figure at a mark of the curve, by default the last."""
@@ -125,12 +131,12 @@ def _summaries(cameo: Row, rows: list[Row]) -> tuple[dict[str, str], dict[str, s
     """A task's lines in the two headline tables: the size of the set, and the time taken."""
     peers = [row for row in rows if row.run.method in PEERS]
     precise = [row for row in peers if _middle(row.at("precision")) >= MIN_PRECISION]
-    sets = {"Task": cameo.run.task, "CAMEO, distinct": _cell(cameo.at("distinct"))}
+    sets = {"Task": cameo.run.task, "Runs": cameo.effort, "Distinct": _cell(cameo.at("distinct"))}
     sets["Precision"] = _cell(cameo.at("precision"), 2)
     for label, rivals in {f"{MIN_PRECISION:.0%}": precise, "any": peers}.items():
         best = max(rivals, key=lambda row: _middle(row.at("distinct")), default=None)
         theirs = _middle(best.at("distinct")) if best else 0 if peers else np.nan
-        sets[f"Best peer, {label} precision"] = _number(theirs, 0) + (f" ({best.name})" if best and theirs else "")
+        sets[f"Best peer, {label} precision"] = _number(theirs, 0) + (f" ({best.effort})" if best and theirs else "")
         sets[f"Ratio, {label}"] = _ratio(_middle(cameo.at("distinct")), theirs)
     if prior := _find(rows, "prior"):
         sets["Prior draws"] = _cell(prior.at("distinct"))
@@ -138,7 +144,7 @@ def _summaries(cameo: Row, rows: list[Row]) -> tuple[dict[str, str], dict[str, s
     times = {"Task": cameo.run.task, f"CPU s to {MANY} distinct": _cell(cameo.to_many(), 1)}
     if fastest := min(peers, key=lambda row: _middle(row.to_many()), default=None):
         theirs = _middle(fastest.to_many())
-        times["Fastest peer"] = _number(theirs, 1) + (f" ({fastest.name})" if np.isfinite(theirs) else "")
+        times["Fastest peer"] = _number(theirs, 1) + (f" ({fastest.effort})" if np.isfinite(theirs) else "")
         times["Ratio"] = _ratio(_middle(cameo.to_many()), theirs)
     ppo = _find(rows, PPO_FIRST) or _find(rows, "ppo")
     for figure, label, digits in (("cpu_seconds", "CPU s", 1), ("steps", "steps", 0)):
