@@ -110,9 +110,10 @@ class Archive:
         if entry.inherited:
             self._compare_with_inheritance(entry, now)
         elif len(returns := entry.evidence.net_returns(self.utility.cost_weight)) >= MIN_EPISODES:
-            usual = float(np.quantile(returns, 0.1))
-            if usual - returns.min() > CATASTROPHE * now.gap > 0:
-                lessons.catastrophe = max(lessons.catastrophe, usual - returns.min())
+            # A quantile is slow, and the range rules out most entries.
+            if np.ptp(returns) > CATASTROPHE * now.gap > 0:
+                loss = float(np.quantile(returns, 0.1) - returns.min())
+                lessons.catastrophe = max(lessons.catastrophe, loss * (loss > CATASTROPHE * now.gap))
         return self.entries[ticket].evidence
 
     def _follow_up(self, values: np.ndarray, n_before: int, level: float) -> None:
@@ -154,7 +155,7 @@ class Archive:
         """Judge any entries with what the archive knows of the env."""
         return Standings(entries, standard, self.admitted, self.lessons, self.behaviours)
 
-    def tests_due(self) -> list[tuple[Entry, int]]:
+    def tests_due(self, first_look: int) -> list[tuple[Entry, int]]:
         """Entries that await a verdict, the most urgent first, each with how many episodes to run next."""
         if (now := self.standings) is None:
             return []
@@ -172,7 +173,7 @@ class Archive:
         urgent[[] if now.reference is None else now.reference] = True
         effort = np.where(now.tested, np.minimum(now.needed(now.margin), MAX_EPISODES), now.minimum)
         order = np.lexsort((-now.mean, np.where(urgent, -1, effort)))
-        sizes = now.look_sizes()
+        sizes = now.look_sizes(first_look)
         return [(now.entries[index], int(sizes[index])) for index in order[(due | now.inherited)[order]]]
 
     def is_pioneer(self, entry: Entry) -> bool:
@@ -193,7 +194,11 @@ class Archive:
         doubt = now.error / np.maximum(now.margin, 1e-100)
         orders = [-now.count, now.mean, doubt, now.safety(0), now.mean - ENTER * now.error, doubt, now.safety(-1)]
         self.audits += 1
-        index = int(np.argmax(np.where(eligible, orders[self.audits % len(orders)], -np.inf)))
+        order = orders[self.audits % len(orders)]
+        # Following up the newest of the short tests shows whether they still hold.
+        if self.audits % 2 and (short := eligible & (now.count < MIN_EPISODES)).any():
+            order = np.cumsum(short) * short
+        index = int(np.argmax(np.where(eligible, order, -np.inf)))
         return now.entries[index], int(max(2, now.minimum[index] // 4, MIN_EPISODES - now.count[index]))
 
     def doubt(self) -> None:

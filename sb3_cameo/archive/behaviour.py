@@ -11,7 +11,7 @@ from sb3_cameo.rollouts.features import Features
 Descriptor = Callable[[Episode], Any]
 
 # Behaviours further apart than this are different: the user's own, moments of observations, and visits.
-OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.05, 0.02
+OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.04, 0.02
 # Actions separate policies that see the same things, but count for less than what is seen.
 ACTION_WEIGHT = 0.3
 # The distance made by one (state, action) pair that one policy always visits and another never does.

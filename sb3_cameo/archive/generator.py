@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_cameo.archive.behaviour import squared_distances
+from sb3_cameo.archive.behaviour import distances_to
 from sb3_cameo.archive.standings import Standings
 from sb3_cameo.policies.basis import Basis
 
 RANK = 4
+# Draws whose distances to the members are held at once.
+BLOCK = 256
 # Members further from a centre than this share of its length come from other chains, whose units do not line up.
 REACH = 0.6
 # Noise in every direction, relative to the reach of the low-rank part.
@@ -47,14 +49,16 @@ class Generator:
 
     def draw(self, rng: np.random.Generator, now: Standings, basis: Basis, n: int) -> np.ndarray:
         """The weights of ``n`` new policies. There must be a member."""
-        members = basis.to_positions(np.array([member.weights for member in now.evidence(now.members)]))
         # Every member is used once before any is used twice.
-        centres = members[np.resize(rng.permutation(len(members)), n)]
-        distances = squared_distances(centres, members)
-        nearest = np.argsort(distances, axis=1)[:, 1 : RANK + 1]
+        chosen = np.resize(rng.permutation(len(now.members)), n)
+        members = basis.to_positions(np.array([member.weights for member in now.evidence(now.members)]))
+        centres, measure, rank = members[chosen], distances_to(members), min(RANK, len(members) - 1)
+        blocks = (measure(centres[start : start + BLOCK]) for start in range(0, n, BLOCK))
+        nearest = np.concatenate([block.argpartition(range(rank + 1), 1)[:, 1 : rank + 1].copy() for block in blocks])
+        steps = members[nearest] - centres[:, None]
         reach = REACH**2 * np.maximum(np.square(centres).sum(1, keepdims=True), centres.shape[1])
-        loadings = (np.take_along_axis(distances, nearest, 1) <= reach) * rng.normal(0.5, 1, nearest.shape) / RANK**0.5
-        offsets = np.einsum("nk,nkd->nd", loadings, members[nearest] - centres[:, None])
+        loadings = (np.square(steps).sum(2) <= reach) * rng.normal(0.5, 1, nearest.shape) / RANK**0.5
+        offsets = np.einsum("nk,nkd->nd", loadings, steps)
         return basis.to_weights(centres + self.spread * (offsets + JITTER * rng.standard_normal(centres.shape)))
 
     def observe(self, values: np.ndarray, level: float) -> None:

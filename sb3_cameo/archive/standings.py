@@ -20,9 +20,9 @@ VAGUE, RESOLUTION = 2.0, 0.04
 TYPICAL_WEIGHT = 30
 # Every member has had this many steps of fresh episodes, within these bounds on their number.
 MIN_STEPS, MIN_EPISODES, MIN_EPISODES_IF_SHORT = 600, 8, 200
-# This many episodes will do if none fell short of the level, provided that such starts have been followed up this often,
-# and that the further episodes fell short for at most this share.
-SHORT_TEST, MIN_FOLLOWED, MAX_OVERTURNED = 4, 12, 0.1
+# This many episodes will do if none fell short of the level, provided that such starts have been followed up and found
+# to hold. The share of them that may be overturned: for a policy to enter the set in this way, and to stay in it.
+SHORT_TEST, OVERTURNED_ENTER, OVERTURNED_STAY = 4, 0.1, 0.12
 # A level that is the highest possible return cannot be cleared. This many times the minimum, none short of it, will do.
 FLAWLESS = 6
 # However large a catastrophe, this many episodes will do, as they do for the policy that sets the level.
@@ -122,11 +122,6 @@ class Lessons:
     overturned: int = 0
     behaviour_variance: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
-    @property
-    def short_tests_hold(self) -> bool:
-        """Whether a flawless start has proved to be enough on this env."""
-        return self.followed >= MIN_FOLLOWED and self.overturned <= MAX_OVERTURNED * self.followed
-
 
 class Standings:
     """
@@ -151,7 +146,7 @@ class Standings:
         self.entries = entries
         tickets = [entry.evidence.ticket for entry in entries]
         self.was_member, self.anchor = np.array([ticket in admitted for ticket in tickets]), np.equal(tickets, ANCHOR)
-        columns = np.array([entry.summary for entry in entries]).T
+        columns = np.concatenate([entry.summary for entry in entries]).reshape(len(entries), -1).T.copy()
         self.count, self.mean, self.squares, self.worst, self.length, self._gross = columns[:6]
         self._tail, self._cost, self._n_inherited = columns[6:8], columns[8:10], columns[10]
         self.tested, self.steady, self.inherited = self.count > 0, self.squares == 0, self._n_inherited > 0
@@ -160,9 +155,12 @@ class Standings:
         self.minimum = np.maximum(for_steps, MIN_EPISODES)
         plain_error = self._measure_errors(lessons)
         self._set_level(standard, lessons)
+        # One imaginary overturn keeps a few lucky follow-ups from being enough.
+        may_enter = lessons.overturned + 1 < OVERTURNED_ENTER * lessons.followed
+        may_stay = lessons.overturned < OVERTURNED_STAY * lessons.followed
         if not lessons.catastrophe:
             short = (self.worst >= self.level) & (for_steps < MIN_EPISODES)
-            short &= self.was_member | lessons.short_tests_hold
+            short &= np.where(self.was_member, may_stay, may_enter)
             self.minimum = np.where(short, np.maximum(for_steps, SHORT_TEST), self.minimum)
             self.error = np.where(short, plain_error, self.error)
 
@@ -183,7 +181,7 @@ class Standings:
         #: The member with the highest mean or, with no members, the leader.
         self.best = _argmax(self.mean, self.member) if len(self.members) else self.leader
 
-        raw = np.array([entry.evidence.behaviour for entry in entries])
+        raw = np.concatenate([entry.evidence.behaviour for entry in entries]).reshape(len(entries), -1)
         self.scale, self.radius = behaviours.scale(raw), behaviours.radius
         self.positions = raw / self.scale
         self.blur = float((lessons.behaviour_variance / np.square(self.scale)).sum())
@@ -238,9 +236,10 @@ class Standings:
         """The evidence of these entries."""
         return [self.entries[index].evidence for index in indices.tolist()]
 
-    def look_sizes(self, least: int = 2) -> np.ndarray:
+    def look_sizes(self, first_look: int = 2) -> np.ndarray:
         """The episodes to run next for each entry. At most doubling keeps both the looks and the overshoot few."""
-        sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(least, self.count))
+        first_look = min(first_look, SHORT_TEST) if len(self.members) else first_look
+        sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(first_look, self.count))
         sizes = np.where(self.count > 3 * self.minimum, np.minimum(sizes, self.count // 2), sizes)
         sizes = np.minimum(sizes, 2 + MAX_LOOK_STEPS // np.maximum(self.length, 1))
         # On a new env, one episode confirms an entry, unless it comes as a surprise.
@@ -269,9 +268,9 @@ class Standings:
         distances = self._distances(evidence.behaviour[None] / self.scale)[0, self.members]
         return float(np.clip(np.sqrt(np.partition(distances, 1)[1]) / CROWD, 1 / 3, 2)) if len(distances) > 1 else 1.0
 
-    def crowding(self, behaviours: np.ndarray) -> np.ndarray:
-        """How many entries are near each behaviour. Far ones count a little, so that it falls all the way outward."""
-        return (1 / (1 + self._distances(behaviours / self.scale) / CROWD**2)).sum(1)
+    def crowding(self, positions: np.ndarray) -> np.ndarray:
+        """How many entries are near each scaled behaviour. Far ones count a little, so it falls all the way out."""
+        return (1 / (1 + self._distances(positions) / CROWD**2)).sum(1)
 
     def safety(self, errors: float) -> np.ndarray:
         """Each entry's CVaR or, where a cost has been seen, minus its cost, moved by this many standard errors."""

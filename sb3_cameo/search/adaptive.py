@@ -17,12 +17,12 @@ from sb3_cameo.search.trials import Purpose, Trial
 CLIMB, EXPLORE, SPREAD = range(3)
 # Chains hotter than this share of the spread follow curiosity more than return.
 HOT = 0.1
-# The chance, at each iteration, that a chain takes another's state, or a spreading chain a member's.
-RESAMPLE, RESAMPLE_MEMBER = 0.15, 1.0
-# That member is the most novel of this many.
-TOURNAMENT = 4
-# Nats of log utility that a spreading chain gains when its behaviour is e times less crowded.
-REPULSION = 5
+# The chance, at each iteration, that a chain takes another's state.
+RESAMPLE = 0.15
+# A spreading chain starts each batch from the winner among this many members.
+TOURNAMENT = 6
+# The shares of these tournaments that curiosity decides, and where returns vary, the margin above the level.
+BY_NOVELTY, BY_MARGIN = 0.3, 0.15
 # A lucky incumbent is found out by further episodes, up to this many.
 REFRESH, MAX_INCUMBENT_EPISODES = 0.3, 24
 MAX_CANDIDATE_EPISODES = 8
@@ -97,13 +97,13 @@ class AdaptiveChains(Chains):
         return trials
 
     def _resample(self, chains: list[int], ready: np.ndarray) -> None:
-        novelties = None
-        for chain, chance in zip(chains, self.rng.random(len(chains)), strict=True):
-            now = self.standings
-            if self.spreading[chain] and now is not None and len(now.members):
-                if chance < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.low_level:
-                    self.states[chain] = self._outlying_member(now)
-            elif chance < RESAMPLE:
+        now, novelties = self.standings, None
+        spreading = [chain for chain in chains if self.spreading[chain]] if now is not None and len(now.members) else []
+        if now is not None and spreading:
+            for chain, member in zip(spreading, self._parents(now, len(spreading)), strict=True):
+                self.states[chain] = member
+        for chain in chains:
+            if chain not in spreading and self.rng.random() < RESAMPLE:
                 pool = [self._state(other) for other in ready]
                 if now is not None and now.best is not None:
                     pool.append(now.entries[now.best].evidence)
@@ -111,19 +111,18 @@ class AdaptiveChains(Chains):
                 weights = np.array([self._log_utility(chain, state, novelties) for state in pool])
                 self.states[chain] = pool[resample(self.rng, weights)]
 
-    def _outlying_member(self, now: Standings) -> Evidence:
-        rivals = now.members[self.rng.integers(len(now.members), size=TOURNAMENT)]
-        if self.curiosity is not None and self.rng.random() < 0.5:
-            appeal = self.curiosity.novelty([rival.path for rival in now.evidence(rivals)])
-        else:
-            appeal = -now.crowding(now.positions[rivals] * now.scale)
-        return now.entries[rivals[np.argmax(appeal)]].evidence
-
-    def _log_utility(self, chain: int, evidence: Evidence, novelties: dict[int, float]) -> float:
-        log_utility = super()._log_utility(chain, evidence, novelties)
-        if self.spreading[chain] and self.standings is not None and self.curiosity is not None:
-            log_utility -= REPULSION * float(np.log(self.standings.crowding(evidence.behaviour[None])[0]))
-        return log_utility
+    def _parents(self, now: Standings, n: int) -> list[Evidence]:
+        """Members to spread from. Each won a tournament: as the least crowded, the most novel or the surest."""
+        rivals = now.members[self.rng.integers(len(now.members), size=(n, TOURNAMENT))]
+        appeal = -now.crowding(now.positions[rivals.ravel()]).reshape(rivals.shape)
+        chances = self.rng.random(n)
+        if self.curiosity is not None and (curious := chances < BY_NOVELTY).any():
+            paths = [rival.path for rival in now.evidence(rivals[curious].ravel())]
+            appeal[curious] = self.curiosity.novelty(paths).reshape(-1, TOURNAMENT)
+        if now.steady[rivals].mean() < 0.5:
+            sure = chances > 1 - BY_MARGIN
+            appeal[sure] = (now.mean - now.error)[rivals[sure]]
+        return now.evidence(rivals[np.arange(n), appeal.argmax(1)])
 
     def _wants_refresh(self, chain: int) -> bool:
         n_episodes = len(self._state(chain).outcomes)

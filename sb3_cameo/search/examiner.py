@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from sb3_cameo.archive.archive import Archive
-from sb3_cameo.archive.standings import Entry
+from sb3_cameo.archive.standings import MIN_EPISODES, Entry
 from sb3_cameo.search.trials import Purpose, Trial
 
 # Steps of testing allowed for each step of search: while climbing, and while spreading.
 TEST_RATIO, TEST_RATIO_SPREADING = 0.3, 6.0
 # Steps spent on testing members further, and on trying the generator, for each other step.
-AUDIT_RATIO, PROBE_RATIO = 0.07, 0.03
+AUDIT_RATIO, PROBE_RATIO = 0.06, 0.02
 MAX_CREDIT = 20_000
 
 
@@ -28,12 +30,13 @@ class Examiner:
         self.audit_credit = min(self.audit_credit + AUDIT_RATIO * all_steps, 4 * batch_steps)
         self.probe_credit = min(self.probe_credit + PROBE_RATIO * all_steps, batch_steps)
 
-    def tests(self, archive: Archive, under_way: set[int], size: int, mean_length: float) -> list[Trial]:
+    def tests(self, archive: Archive, under_way: set[int], size: int, mean_length: float, width: int) -> list[Trial]:
         """
         The tests to start now.
 
         :param under_way: Tickets that are being tested already
         :param size: The number of episodes in a batch
+        :param width: The number of envs. Many leave time for few looks, one after the other, so each is larger.
         """
         trials: dict[int, Trial] = {}
 
@@ -45,7 +48,7 @@ class Examiner:
             return n_episodes * (entry.length or mean_length)
 
         n_jobs = 0
-        for entry, n_episodes in archive.tests_due():
+        for entry, n_episodes in archive.tests_due(int(np.clip(width // 8, 2, MIN_EPISODES))):
             # Checking the set on a new env cannot wait for credit, nor can finishing the tests of the first members.
             free = entry.inherited or archive.is_pioneer(entry)
             if n_jobs >= 2 * size:

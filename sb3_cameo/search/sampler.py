@@ -26,11 +26,12 @@ from sb3_cameo.search.trials import Purpose, Trial
 from sb3_cameo.search.tutor import Tutor
 from sb3_cameo.search.warm_up import Baseline, WarmUp
 
-MAX_POLICIES = 1000
+MAX_POLICIES = 10_000
 # Limits on the number of weights held: by the chains, and by a set of exported policies.
 MAX_CHAIN_WEIGHTS, MAX_SET_WEIGHTS = 2**24, 2**28
 # A batch of jobs is about this many env steps, so that the work between batches is small beside them.
 BATCH_STEPS, MIN_BATCH, MAX_BATCH = 1200, 4, 64
+SMALL_ARCHIVE = 300
 # A test is worth this share of what a member has cost so far.
 WORTH = 0.4
 # The share of chains that spread: when the level is known, when it is not, and while the env's threshold is unmet.
@@ -74,7 +75,7 @@ class Sampler:
         self._warm_up, self._tutor = WarmUp(), Tutor(self.chains)
         #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
         self.summariser = Summariser()
-        self._width = 1
+        self._width = self._batch = 1
         self.forget_jobs()
 
     @property
@@ -144,10 +145,13 @@ class Sampler:
             if self.actor.last_layer_only:
                 return self._issue([Trial(Purpose.WARM_UP, ANCHOR, self.actor.read()) for _ in range(max(2, size))])
             return self._issue(self._random_trials(max(2, size)))
-        size = max(size, int(np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)))
+        # Judging a batch takes time in proportion to the archive, so batches grow with it.
+        growth = max(1, len(self.archive.entries) / SMALL_ARCHIVE)
+        size = max(size, int(growth * np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)))
+        self._batch = size
         trials, self._continued = self._continued + self._side_trials(), []
         under_way = {trial.ticket for trial in self._trials.values() if trial.purpose is Purpose.TEST}
-        trials += self.examiner.tests(self.archive, under_way, size, self.mean_length)
+        trials += self.examiner.tests(self.archive, under_way, size, self.mean_length, width)
         if isinstance(self.chains, AdaptiveChains):
             self.chains.adapt(self.standings, self.baseline.returns, self._spreading_share())
         trials += self.chains.propose(max(size - sum(trial.size for trial in trials), 1 + size // 8))
@@ -222,7 +226,8 @@ class Sampler:
         if not len(self.baseline.rows) and not any(trial.random for trial in self._trials.values()):
             trials += self._random_trials(N_BASELINE)
         if now is not None and self.examiner.probe_credit > 0 and self.n_members >= A_FEW and not self.shortfall():
-            self.examiner.probe_credit -= PROBE_EPISODES * np.median(now.length[now.members])
+            # A draw reads every member, so it counts for more as the set grows.
+            self.examiner.probe_credit -= PROBE_EPISODES * np.median(now.length[now.members]) + self.n_members
             weights = self.generator.draw(self.rng, now, self.chains.basis, 1)[0]
             trials.append(Trial(Purpose.PROBE, self._new_ticket(), weights, PROBE_EPISODES))
         return trials
@@ -231,22 +236,22 @@ class Sampler:
         self._weigh(archive, trials)
         searches = [trial for trial in trials if trial.chain >= 0]
         spreading = self._spreading_share() > SPREADING_UNSOLVED
-        batch_steps = max(BATCH_STEPS, self._width * self.mean_length)
+        batch_steps = max(BATCH_STEPS, max(self._width, self._batch) * self.mean_length)
         self.examiner.earn(sum(t.steps for t in searches), sum(t.steps for t in trials), spreading, batch_steps)
-        if (whole := self._tutor.teach(trials, self.progress, self._goal_met())) != self.summariser.whole:
+        if (whole := self._tutor.teach(trials, self.progress, self._goal_met(), self._width)) != self.summariser.whole:
             self.summariser = replace(self.summariser, whole=whole)
 
         continued = self.chains.judge(searches)
         self._continued += continued
         nominees = [
             trial.evidence
-            for trial in trials
+            for trial in searches
             if trial.evidence is not None and trial not in continued and trial.episodes[-1].ending != Ending.ABANDONED
         ]
         archive.standard = replace(archive.standard, baseline=self.baseline.poor)
         price = self.progress.price()
         nominees = plausible(nominees, self.chains, archive.standings, WORTH * price)
-        archive.offer(nominees, price, max(MAX_WAITING, self._width // 2))
+        archive.offer(nominees, price, max(MAX_WAITING, self._width // 2, self._batch // 3))
         archive.settle(WORTH * price)
 
         if archive.env_changed:

@@ -13,6 +13,7 @@ from sb3_cameo.search.trials import Purpose, Trial
 
 # A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
 CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
+MANY_ENVS = 16
 
 
 class Tutor:
@@ -22,9 +23,10 @@ class Tutor:
         self.chains = chains
         self._updates_due = 0.0
 
-    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None) -> bool:
+    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, width: int) -> bool:
         """
         :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
+        :param width: The number of envs. Steps are cheap where there are many, and the network takes more for an update.
         :return: Whether the critic wants further episodes
         """
         critic = self.chains.critic
@@ -40,9 +42,9 @@ class Tutor:
         # Tests repeat one policy, which teaches a network little.
         searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
         critic.observe([episode for trial in searches for episode in trial.whole_episodes])
-        if progress.steps > CRITIC_AFTER:
+        if progress.steps > CRITIC_AFTER * (thrift := max(1, width / MANY_ENVS) ** 0.5):
             effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[CLIMB].share_of(GuidedMove), 0.2, 1)
-            self._updates_due += effort * sum(trial.steps for trial in searches) / STEPS_PER_UPDATE
+            self._updates_due += effort * sum(trial.steps for trial in searches) / (STEPS_PER_UPDATE * thrift)
         incumbents = [state.weights for state in self.chains.states if state is not None]
         if self._updates_due >= 32 and incumbents:
             n_updates, self._updates_due = int(self._updates_due), 0.0
