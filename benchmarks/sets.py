@@ -38,6 +38,8 @@ class Case:
     :param budget: Env steps. With a budget the task's threshold is the target; without one, CAMEO is given neither.
     :param source: The algorithm and budget of a trained model to start from
     :param generate: Whether to score unverified generated policies too
+    :param most_scored: Where scoring is slow, only so many policies are scored, from the start of the list
+    :param against_ppo: Whether to add the CPU time of Zoo-tuned PPO to its one solving policy
     """
 
     label: str
@@ -48,6 +50,8 @@ class Case:
     settings: dict[str, Any] = field(default_factory=dict)
     source: tuple[str, int] | None = None
     generate: bool = False
+    most_scored: int | None = None
+    against_ppo: bool = False
 
 
 SUITES = {
@@ -63,19 +67,18 @@ SUITES = {
         Case("Cliff, expected error", "Cliff", 200_000),
         Case("Cliff, forward model", "Cliff", 200_000, settings={"curiosity": "forward_model"}),
         Case("Cliff, curiosity=None", "Cliff", 200_000, settings={"curiosity": None}),
-        Case("Cliff, curiosity=None, no budget", "Cliff", settings={"curiosity": None}),
     ],
     "control": [
         Case("MountainCarContinuous-v0", "MountainCarContinuous-v0", 1_000_000, 8),
-        Case("Pendulum-v1", "Pendulum-v1", 1_000_000, 8),
-        Case("LunarLander-v3", "LunarLander-v3", 3_000_000, 8, 3),
-        Case("Swimmer-v5", "Swimmer-v5", 3_000_000, 8, 3),
-        Case("InvertedPendulum-v5", "InvertedPendulum-v5", 2_000_000, 8, 3),
+        Case("Pendulum-v1", "Pendulum-v1", 1_000_000, 8, against_ppo=True),
+        Case("LunarLander-v3", "LunarLander-v3", 3_000_000, 8, 3, most_scored=80, against_ppo=True),
+        Case("Swimmer-v5", "Swimmer-v5", 3_000_000, 8, 3, most_scored=36),
+        Case("InvertedPendulum-v5", "InvertedPendulum-v5", 2_000_000, 8, 3, most_scored=110),
     ],
     "trained": [
         Case("Acrobot-v1 from PPO", "Acrobot-v1", 500_000, 8, source=("ppo", 100_000)),
         Case("Pendulum-v1 from SAC", "Pendulum-v1", 500_000, 8, source=("sac", 8_000)),
-        Case("Hopper-v5 from ARS", "Hopper-v5", 3_000_000, 8, 3, source=("ars", 1_500_000)),
+        Case("Hopper-v5 from ARS", "Hopper-v5", 3_000_000, 8, 3, source=("ars", 1_500_000), most_scored=34),
     ],
 }
 
@@ -103,9 +106,11 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         policies = model.sample_policies()
     except ValueError:
         policies = []
-    result = score(policies, task, model.get_vec_normalize_env())
-    row = {"steps": model.num_timesteps, "cpu_seconds": seconds, "returned": result.returned}
+    result = score(policies[: case.most_scored], task, model.get_vec_normalize_env())
+    row = {"steps": model.num_timesteps, "cpu_seconds": seconds, "returned": len(policies), "scored": result.returned}
     row |= {"solving": result.solving, "distinct": result.distinct, "precision": result.precision}
+    if case.against_ppo:
+        row["ppo_cpu_seconds"] = zoo.time_to_solve("ppo", task, seed).cpu_seconds
     if task.threshold != TASKS[case.task].threshold:
         row["threshold"] = task.threshold
     if case.task == "Gridworld":

@@ -59,7 +59,9 @@ class TableCritic(Critic):
         pairs, following = np.divmod(codes, self.shape[0] + 1)
         states, actions = np.divmod(pairs, self.shape[1])
         visits, n_states = self.visits.ravel(), self.shape[0]
-        means = np.where(visits > 0, np.bincount(pairs, rewards, len(visits)) / np.maximum(visits, 1), self.values.max())
+        means = np.where(
+            visits > 0, np.bincount(pairs, rewards, len(visits)) / np.maximum(visits, 1), self.values.max()
+        )
         gains = means.reshape(self.shape)[np.arange(n_states), policies].ravel()
         rows, edges = np.nonzero((policies[:, states] == actions) & (following < n_states))
         sources, targets = rows * n_states + states[edges], rows * n_states + following[edges]

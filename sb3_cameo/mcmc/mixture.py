@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_cameo.mcmc.moves import Move
+from sb3_cameo.mcmc.moves import CrankNicolson, Move
 from sb3_cameo.mcmc.priors import Prior
 
-# The share of proposals spread evenly, so that a move that becomes useful is noticed.
+# The share of the cost spread evenly, so that a move that becomes useful is noticed.
 EVEN_SHARE = 0.15
+# An arm whose trials are cheap is tried up to this many times as often.
+MAX_BARGAIN = 6
 
 
 class Mixture:
@@ -25,17 +27,24 @@ class Mixture:
         self.moves, self.prior, self.memory = moves, prior, memory
         self._move_of = np.array([index for index, move in enumerate(moves) for _ in move.steps])
         self._step_of = np.array([step for move in moves for step in move.steps])
+        #: The arms whose candidates owe nothing to the position.
+        self.forgets = (self._step_of == 1) & np.array(
+            [isinstance(move, CrankNicolson) and move.share == 1 for move in moves]
+        )[self._move_of]
         # Rows: decayed sums of gain, cost and trials.
         self.tally = np.zeros((3, len(self._step_of)))
 
     def probabilities(self) -> np.ndarray:
-        """The chance of each arm: mostly by the square of its gain for a unit of cost."""
+        """The chance of each arm. Cost is shared out mostly by the square of the gain for a unit of it."""
         gain, cost, trials = self.tally
         if gain.sum() <= 0 or trials.sum() <= 0:
             return np.full(len(gain), 1 / len(gain))
         # Each arm starts from a few trials of average yield.
-        merit = np.square((gain + 8 * gain.sum() / trials.sum()) / (cost + 8 * cost.sum() / trials.sum()))
-        return (1 - EVEN_SHARE) * merit / merit.sum() + EVEN_SHARE / len(gain)
+        usual_cost = cost.sum() / trials.sum()
+        merit = np.square((gain + 8 * gain.sum() / trials.sum()) / (cost + 8 * usual_cost))
+        shares = (1 - EVEN_SHARE) * merit / merit.sum() + EVEN_SHARE / len(gain)
+        chances = shares / np.maximum((cost + usual_cost) / (trials + 1), usual_cost / MAX_BARGAIN)
+        return chances / chances.sum()
 
     def propose(
         self, rng: np.random.Generator, positions: np.ndarray, context: Any

@@ -1,6 +1,6 @@
 """The coordinates in which chains move."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,8 @@ from sb3_cameo.policies.actor import Actor
 
 # Lets a prior draw reach the ends of a squashed action range.
 BOX_OUTPUT_GAIN = 2.0
+# The bend of a nearly linear policy.
+LINEAR_BEND = 0.1
 
 
 def input_statistics(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -34,6 +36,7 @@ class Basis:
     :param scale: Scale of each input
     :param origin: The weights at position zero
     :param gain: Size of a unit step, relative to a prior draw
+    :param bend: Multiplies the first layer and divides the second. A small one makes tanh units nearly linear.
     """
 
     actor: Actor
@@ -41,6 +44,7 @@ class Basis:
     scale: np.ndarray
     origin: np.ndarray
     gain: float = 1.0
+    bend: float = 1.0
 
     @classmethod
     def unit(cls, actor: Actor) -> "Basis":
@@ -78,10 +82,25 @@ class Basis:
             matrix[-1] *= layer.linear.bias is not None
         if self.actor.tabular:
             matrices[0][:-1] = self.gain
+        if self.bend != 1:
+            matrices[0] *= self.bend
+            matrices[1][:-1] /= self.bend
         matrices[0][:-1] /= self.scale[:, None]
         if isinstance(self.actor.policy.action_space, spaces.Box):
             matrices[-1] *= BOX_OUTPUT_GAIN
         return factors
+
+    @cached_property
+    def variants(self) -> list["Basis"]:
+        """This basis and, if the first layer feeds tanh units, one for nearly linear policies."""
+        actor = self.actor
+        bends = not actor.tabular and len(actor.layers) > 1 and actor.layers[0].activations == [np.tanh]
+        return [self, replace(self, bend=LINEAR_BEND)] if bends else [self]
+
+    def nearest_variants(self, weights: np.ndarray) -> np.ndarray:
+        """For each row of weights, the index of the variant in which its first layer is nearest to unit size."""
+        sizes = np.square(self.to_positions(weights)[:, self.actor.layers[0].span]).mean(1)
+        return (sizes < LINEAR_BEND) * (len(self.variants) - 1)
 
     def to_weights(self, positions: np.ndarray) -> np.ndarray:
         """The weights at each row of ``positions``."""

@@ -17,9 +17,9 @@ from sb3_cameo.search.trials import Purpose, Trial
 CLIMB, EXPLORE, SPREAD = range(3)
 # Chains hotter than this share of the spread follow curiosity more than return.
 HOT = 0.1
-# The chance, at each iteration, that a chain takes another's state.
-RESAMPLE = 0.15
-# A spreading chain starts each batch from the winner among this many members.
+# The chance, at each iteration, that a chain takes another's state, or a spreading chain a member's.
+RESAMPLE, RESAMPLE_MEMBER = 0.15, 0.8
+# That member is the winner among this many.
 TOURNAMENT = 6
 # The shares of these tournaments that curiosity decides, and where returns vary, the margin above the level.
 BY_NOVELTY, BY_MARGIN = 0.3, 0.15
@@ -61,6 +61,10 @@ class AdaptiveChains(Chains):
     def _trace_capacity(self) -> int:
         return min(super()._trace_capacity(), 32)
 
+    @property
+    def bases(self) -> list[Basis]:
+        return self.basis.variants
+
     def draws(self) -> list[list[tuple[int, Draw]]]:
         return self.trace.aligned(min(self.trace.iterations) // 4)
 
@@ -101,7 +105,8 @@ class AdaptiveChains(Chains):
         spreading = [chain for chain in chains if self.spreading[chain]] if now is not None and len(now.members) else []
         if now is not None and spreading:
             for chain, member in zip(spreading, self._parents(now, len(spreading)), strict=True):
-                self.states[chain] = member
+                if self.rng.random() < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.low_level:
+                    self.states[chain] = member
         for chain in chains:
             if chain not in spreading and self.rng.random() < RESAMPLE:
                 pool = [self._state(other) for other in ready]

@@ -69,6 +69,11 @@ class Chains:
         return int(np.clip(TRACE_SIZE // (self.settings.n_chains * size), 4, 4096))
 
     @property
+    def bases(self) -> list[Basis]:
+        """The coordinates in which policies may move. Each keeps to those that suit it, and a fresh draw takes any."""
+        return [self.basis]
+
+    @property
     def adapting(self) -> bool:
         """Whether the proposals may still learn."""
         return min(self.trace.iterations) < BURN_IN
@@ -116,23 +121,27 @@ class Chains:
         if (state := self.states[chain]) is not None:
             return Trial(Purpose.START, state.ticket, state.weights, size, chain=chain)
         position = self.settings.prior.initial(self.rng, (1, self.basis.actor.n_weights))
-        return Trial(
-            Purpose.START, self.new_ticket(), self.basis.to_weights(position)[0], size, chain=chain, random=True
-        )
+        weights = self.bases[chain % len(self.bases)].to_weights(position)[0]
+        return Trial(Purpose.START, self.new_ticket(), weights, size, chain=chain, random=True)
 
     def _candidates(self, chains: np.ndarray, size: int) -> list[Trial]:
-        population = self.basis.to_positions(np.array([state.weights for state in self.states if state is not None]))
-        roles, trials = self._roles(chains), []
-        for role in sorted(set(roles.tolist())):
-            movers = chains[roles == role].tolist()
-            parents = [self._state(chain) for chain in movers]
-            positions = self.basis.to_positions(np.array([parent.weights for parent in parents]))
-            if (unused := self.basis.factors == 0).any():
+        population = np.array([state.weights for state in self.states if state is not None])
+        starts, bases, trials = np.array([self._state(chain).weights for chain in chains]), self.bases, []
+        variants = self.basis.nearest_variants(starts) if len(bases) > 1 else 0
+        groups = self._roles(chains) * len(bases) + variants
+        for group in sorted(set(groups.tolist())):
+            role, basis, movers = group // len(bases), bases[group % len(bases)], chains[groups == group].tolist()
+            positions = basis.to_positions(starts[groups == group])
+            if (unused := basis.factors == 0).any():
                 # Coordinates that stand for no weight would read as zero, and the prior ratio would count their move.
                 positions[:, unused] = self.settings.prior.initial(self.rng, (len(movers), int(unused.sum())))
-            context = Context(self.basis, [parent.path for parent in parents], population, self.critic)
+            paths = [self._state(chain).path for chain in movers]
+            context = Context(basis, paths, basis.to_positions(population), self.critic)
             candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
-            weights, thresholds = self.basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
+            weights, thresholds = basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
+            if len(bases) > 1:
+                for row in np.flatnonzero(self.mixtures[role].forgets[arms]):
+                    weights[row] = bases[self.rng.integers(len(bases))].to_weights(candidates[row])
             jumps = np.linalg.norm(candidates - positions, axis=1)
             for row, chain in enumerate(movers):
                 trial = Trial(Purpose.CANDIDATE, self.new_ticket(), weights[row].copy(), size, chain=chain)

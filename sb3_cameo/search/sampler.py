@@ -36,6 +36,8 @@ SMALL_ARCHIVE = 300
 WORTH = 0.4
 # The share of chains that spread: when the level is known, when it is not, and while the env's threshold is unmet.
 SPREADING_KNOWN, SPREADING, SPREADING_UNSOLVED = 0.875, 0.7, 0.25
+# Half of them go on climbing until the best member is this many standard deviations of an episode above the level.
+SPREADING_NARROWLY, EASY_MARGIN = 0.5, 0.8
 # With this many members, spreading from them yields more than the critic does, and the generator is worth trying.
 A_FEW = 3
 # Random policies run to measure a baseline that the warm-up did not give.
@@ -282,15 +284,22 @@ class Sampler:
 
     def _goal_met(self) -> bool | None:
         if self.settings.target_return is not None:
-            return self.n_members >= A_FEW
+            return self.n_members >= A_FEW and self._at_ease()
         return None if self.hint is None else self.shortfall() is None
+
+    def _at_ease(self) -> bool:
+        """Whether the best member clears the level by so much that others like it need only short tests."""
+        if (now := self.standings) is None or now.leader is None:
+            return False
+        noise = now.error[now.leader] * np.sqrt(now.count[now.leader])
+        return bool(now.margin[now.leader] >= EASY_MARGIN * noise or now.worst[now.leader] >= now.level)
 
     def _spreading_share(self) -> float:
         now = self.standings
         if now is None or now.leader is None or self.settings.fixed_temperature is not None:
             return 0
         if self.settings.target_return is not None or self.actor.last_layer_only:
-            return SPREADING_KNOWN if self.n_members else 0
+            return 0 if not self.n_members else SPREADING_KNOWN if self._at_ease() else SPREADING_NARROWLY
         if not self.progress.settled() or now.best_mean <= self.baseline.typical + now.rounding:
             return 0
         return SPREADING_UNSOLVED if self._goal_met() is False else SPREADING
