@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.save_util import json_to_data, open_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ENTRY = "cameo.npz"
 SAMPLE_BYTES = 2**15
 

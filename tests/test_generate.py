@@ -43,5 +43,5 @@ def test_it_gives_up_and_does_not_pad_when_nothing_passes(saved):
 def test_bad_requests_are_refused(saved):
     with pytest.raises(ValueError, match="call learn"):
         CAMEO("MlpPolicy", Cue()).generate_policies(1)
-    with pytest.raises(ValueError, match="At most 1,000"):
+    with pytest.raises(ValueError, match="At most 10,000"):
         CAMEO.load(saved).generate_policies(10**6, verify=False)

@@ -109,11 +109,12 @@ class Archive:
         self._follow_up(values, len(values) - len(outcomes), now.level)
         if entry.inherited:
             self._compare_with_inheritance(entry, now)
-        elif len(returns := entry.evidence.net_returns(self.utility.cost_weight)) >= MIN_EPISODES:
+        elif len(values) >= MIN_EPISODES:
+            returns = entry.evidence.net_returns(self.utility.cost_weight)
             # A quantile is slow, and the range rules out most entries.
-            if np.ptp(returns) > CATASTROPHE * now.gap > 0:
+            if np.ptp(returns) > (large := CATASTROPHE * now.gap) > 0:
                 loss = float(np.quantile(returns, 0.1) - returns.min())
-                lessons.catastrophe = max(lessons.catastrophe, loss * (loss > CATASTROPHE * now.gap))
+                lessons.catastrophe = max(lessons.catastrophe, loss * (loss > large))
         return self.entries[ticket].evidence
 
     def _follow_up(self, values: np.ndarray, n_before: int, level: float) -> None:

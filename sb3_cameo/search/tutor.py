@@ -26,7 +26,7 @@ class Tutor:
     def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, width: int) -> bool:
         """
         :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
-        :param width: The number of envs. Steps are cheap where there are many, and the network takes more for an update.
+        :param width: The number of envs. Many make steps cheap, so the network waits for more between updates.
         :return: Whether the critic wants further episodes
         """
         critic = self.chains.critic
