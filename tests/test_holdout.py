@@ -27,8 +27,8 @@ def test_the_reference_solves_in_every_way_and_doing_nothing_does_not(name):
     assert all(env.observation_space.contains(obs) for obs in run_episodes(references[0], task).observations[:, 0])
 
 
-def test_taxi_threshold_is_a_little_below_its_optimum():
-    task = HOLDOUT["Taxi-v4"]
+@pytest.mark.parametrize("task", [HOLDOUT["Taxi-v4"], SPARE["Crate"]], ids=lambda task: task.name)
+def test_an_exact_threshold_is_a_little_below_its_optimum(task):
     oracle = TabularOracle(task.make())
-    assert oracle.optimal_value - 1 < task.threshold < oracle.optimal_value
+    assert oracle.optimal_value - 1.5 < task.threshold < oracle.optimal_value
     assert score([Rule(oracle.optimal_policy[0].take), Rule(np.zeros_like)], task).solves == (True, False)

@@ -154,6 +154,9 @@ TUNED: dict[str, dict[str, Settings]] = {
         -2001, Axis("mean", 0, 0, 4, 20), Axis("mean", 1, 0, 4, 20), Axis("mean", 2, 0, 4, 20),
         grid=(5, 5, 5, 4), hidden=0, episodes=4, recheck=100,
     ),
+    "Crate": _untuned(
+        -61, Axis("mean", 0, 0, 4, 20), Axis("mean", 1, 0, 4, 20), grid=(5, 5, 5, 5), hidden=0, episodes=4, recheck=100
+    ),
     "Orbit": _untuned(-0.01, Axis("std", 1, 0, 1, 50), Axis("mean", 3, -0.03, 0.03, 50)),
     "Errands": _untuned(-0.01, *(Axis("mean", flag, 0, 1, 14) for flag in (2, 3, 4))),
 }

@@ -6,16 +6,20 @@ unseen. Each scale is the rounded standard deviation of a coordinate under the e
 its ways, and the comment gives that controller's mean return and that of doing nothing.
 """
 
+from typing import Any
+
 import gymnasium as gym
 
 from benchmarks.holdout import envs
 from benchmarks.tasks import Task
 
 
-def _task(env: type[envs.SmallEnv], threshold: float, *scale: float, n_ways: int | None = None) -> Task:
+def _task(env: Any, threshold: float, *scale: float, n_ways: int | None = None) -> Task:
     env_id = f"holdout/{env.__name__}-v0"
     gym.register(env_id, f"{envs.__name__}:{env.__name__}", max_episode_steps=env.limit)
-    return Task(env.__name__, env_id, threshold, scale, n_ways=n_ways, way=getattr(env, "way", None))
+    return Task(
+        env.__name__, env_id, threshold, scale or None, exact=not scale, n_ways=n_ways, way=getattr(env, "way", None)
+    )
 
 
 HOLDOUT: dict[str, Task] = {
@@ -34,5 +38,6 @@ SPARE: dict[str, Task] = {
     for task in (
         _task(envs.Orbit, 10, 0.65, 0.65, 0.08, 0.08, n_ways=2),  # 14.7 and 0
         _task(envs.Errands, 2.9, 0.25, 0.25, 0.5, 0.5, 0.5, n_ways=6),  # 3 and 0
+        _task(envs.Crate, 14),  # the optimum is 15.15
     )
 }

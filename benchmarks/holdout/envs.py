@@ -254,3 +254,35 @@ class Errands(SmallEnv):
     def way(path: np.ndarray) -> int | None:
         """The order of the visits."""
         return Errands.ORDERS.index(tuple(np.argsort(-path[:, 2:].sum(0)))) if path[-1, 2:].all() else None
+
+
+class Crate(gym.Env):
+    """Push a crate to the middle of a 5 by 5 room, from random places. A crate against a wall can never get there."""
+
+    limit = 60
+    observation_space, action_space = spaces.Discrete(625), spaces.Discrete(4)
+    CELLS, MOVES, GOAL = tuple(divmod(cell, 5) for cell in range(25)), ((-1, 0), (0, 1), (1, 0), (0, -1)), 12
+
+    def __init__(self) -> None:
+        pairs = [divmod(state, 25) for state in range(625)]
+        self.P = [[[self._outcome(agent, crate, move)] for move in self.MOVES] for agent, crate in pairs]
+        starts = np.array([crate in (6, 7, 8, 11, 13, 16, 17, 18) and agent != crate for agent, crate in pairs])
+        self.initial_state_distrib = starts / starts.sum()
+
+    def _outcome(self, agent: int, crate: int, move: tuple[int, int]) -> tuple[float, int, float, bool]:
+        def beside(cell: int) -> int:
+            place = (cell // 5 + move[0], cell % 5 + move[1])
+            return self.CELLS.index(place) if place in self.CELLS else cell
+
+        if (reached := beside(agent)) == crate:
+            reached, crate = (agent, crate) if beside(crate) == crate else (crate, beside(crate))
+        return 1.0, 25 * reached + crate, 20.0 if crate == self.GOAL else -1.0, crate == self.GOAL
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self.state = int(self.np_random.choice(625, p=self.initial_state_distrib))
+        return self.state, {}
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict]:
+        _, self.state, reward, terminated = self.P[self.state][action][0]
+        return self.state, reward, terminated, False, {}

@@ -51,21 +51,22 @@ class GuidedMove(Move):
         critic = context.critic
         if isinstance(critic, TableCritic):
             rows = zip(positions.copy(), steps[:, 0], context.paths, strict=True)
-            return Proposal(np.array([_follow_table(rng, *row, critic, context) for row in rows]))
+            return Proposal(np.array([_follow_table(rng, *row, critic, context.basis) for row in rows]))
         students = context.basis.to_positions(critic.students())
         goals = students[rng.integers(len(students), size=len(positions))]
         return Proposal(positions + steps * (goals - positions) + 0.03 * rng.standard_normal(positions.shape))
 
 
+def scout(rng: np.random.Generator, position: np.ndarray, critic: TableCritic, basis: Basis) -> np.ndarray:
+    """The weights of a policy that heads for the nearest action that has not been tried."""
+    values = critic.hopeful_values
+    wanted = (values + 1e-6 * np.ptp(values) * rng.gumbel(size=values.shape)).argmax(1)
+    return basis.to_weights(_with_actions(rng, position, wanted, basis))
+
+
 def _follow_table(
-    rng: np.random.Generator,
-    position: np.ndarray,
-    step: float,
-    path: Transitions,
-    critic: TableCritic,
-    context: Context,
+    rng: np.random.Generator, position: np.ndarray, step: float, path: Transitions, critic: TableCritic, basis: Basis
 ) -> np.ndarray:
-    basis, actor = context.basis, context.basis.actor
     values = critic.hopeful_values if critic.hopeful and rng.random() < 0.5 else critic.values
     regrets = values.max(1, keepdims=True) - values
     positive = regrets[(regrets > 0) & (critic.visits > 0)]
@@ -81,7 +82,12 @@ def _follow_table(
         preferences = noise[state] - regrets[state]
         preferences[taken[pick]] = -np.inf
         wanted[state] = preferences.argmax()
+    return _with_actions(rng, position, wanted, basis)
 
+
+def _with_actions(rng: np.random.Generator, position: np.ndarray, wanted: np.ndarray, basis: Basis) -> np.ndarray:
+    """Change a position in place so that it takes the wanted action in each state, as far as its later layers can."""
+    actor = basis.actor
     # Each state's row alone decides its action, so rows are taken from a pool whose actions are known.
     table = actor.matrices(position)[0][:-1]
     states = np.arange(len(table))

@@ -34,6 +34,8 @@ class TableCritic(Critic):
         self.hopeful = hopeful
         #: Whether any action has led to more than one state.
         self.noisy = False
+        #: The (state, action) pairs first met since this was last cleared, and the most states in one episode.
+        self.discoveries = self.reach = 0
         self._unplanned: list[Episode] = []
         self._unplanned_steps = 0
         self._starts, self._longest = np.zeros(features.n_states), 0
@@ -46,8 +48,10 @@ class TableCritic(Critic):
         self._unplanned_steps += sum(len(episode.rewards) for episode in episodes)
         if self._unplanned_steps > STEPS_PER_PLAN * max(1, len(self._edges[0]) / 1000):
             episodes, self._unplanned, self._unplanned_steps = self._unplanned, [], 0
+            n_known = np.count_nonzero(self.visits)
             self._count(episodes)
             self._plan(SWEEPS)
+            self.discoveries += int(np.count_nonzero(self.visits) - n_known)
 
     def returns(self, policies: np.ndarray) -> np.ndarray:
         """
@@ -85,6 +89,8 @@ class TableCritic(Critic):
         following = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.int64)
         lengths = np.array([len(episode.rewards) for episode in episodes])
         ends, self._longest = lengths.cumsum() - 1, max(self._longest, lengths.max())
+        visited = np.unique(np.arange(len(episodes)).repeat(lengths) * n_states + states)
+        self.reach = max(self.reach, int(np.bincount(visited // n_states).max()))
         np.add.at(self._starts, states[ends + 1 - lengths], 1)
         following[ends[[episode.ending == Ending.TERMINATED for episode in episodes]]] = n_states
         rewards = np.concatenate([episode.rewards for episode in episodes])

@@ -45,7 +45,7 @@ class Rollouts(LocalRunner):
 
         n_envs = env.num_envs
         self._tickets = np.full(n_envs, IDLE)
-        self._floors = np.full(n_envs, -np.inf)
+        self._floors, self._patience = np.full(n_envs, -np.inf), np.full(n_envs, np.inf)
         self._returns = np.zeros(n_envs)
         self._costs = np.zeros(n_envs)
         self._no_successes = np.full(n_envs, math.nan)
@@ -117,7 +117,7 @@ class Rollouts(LocalRunner):
         if free and queue and not self._draining:
             for _ in range(min(len(free), len(queue))):
                 index = free.pop()
-                self._tickets[index], weights, self._floors[index] = queue.popleft()
+                self._tickets[index], weights, self._floors[index], self._patience[index] = queue.popleft()
                 self._returns[index] = self._costs[index] = 0
                 self._policies.set(index, weights)
             self._review_at = int(min(self._review_at, self._now + self.horizon.cap - 1))
@@ -138,7 +138,8 @@ class Rollouts(LocalRunner):
         self._review_at = self._now + int(max(1, min(REVIEW_INTERVAL, cap - ages.max() - 1)))
         if self._cut is None:
             return []
-        return ((ages >= cap - 1) | ((self._returns < self._floors) & (ages > 0)) | idle).nonzero()[0].tolist()
+        hopeless = ((self._returns < self._floors) | (ages >= self._patience)) & (ages > 0)
+        return ((ages >= cap - 1) | hopeless | idle).nonzero()[0].tolist()
 
     def _cap_without_cutting(self) -> None:
         """Close episodes at the cap, let the others finish, then reset every env."""

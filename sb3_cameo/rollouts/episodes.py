@@ -10,15 +10,16 @@ PATH_LENGTH = 32
 
 
 class Job(NamedTuple):
-    """One episode to run. It may be abandoned once its return so far falls below ``floor``."""
+    """An episode to run. It may be abandoned once its return falls below ``floor``, or after ``patience`` steps."""
 
     ticket: int
     weights: np.ndarray
     floor: float = -np.inf
+    patience: float = np.inf
 
 
 class Ending(IntEnum):
-    """Why an episode ended: by the env (the first two), at CAMEO's cap on length, or below its job's floor."""
+    """Why an episode ended: by the env (the first two), at CAMEO's cap on length, or as its job allows."""
 
     TERMINATED = 0
     TRUNCATED = 1

@@ -79,13 +79,14 @@ class Solo(LocalRunner):
         """Take at least one step of the episode under way. Returns the last, and the ending if there is one."""
         assert self._job is not None
         rewards, total, floor, cap = self._rewards, self._return, self._job.floor, self.horizon.cap
+        last = min(cap, self._job.patience)
         if (first := len(rewards)) + 1 == len(self._inputs):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
         act, step, cost, isfinite = self._policies.act, self._inner.step, self._cost, math.isfinite
         plain, unchecked = self._plain, self._plain and not self.actor.tabular
         try:
-            for now in range(first, int(max(first + 1, min(first + most, cap, len(input_log) - 1)))):
+            for now in range(first, int(max(first + 1, min(first + most, last, len(input_log) - 1)))):
                 action_log[now] = action = act(inputs)[0]
                 observation, reward, terminated, truncated, info = step(action)
                 rewards.append(reward := float(reward))
@@ -104,7 +105,7 @@ class Solo(LocalRunner):
         self._return, ending = total, None
         if terminated or truncated:
             ending = Ending.TERMINATED if terminated else Ending.TRUNCATED
-        elif len(rewards) >= cap or total < floor:
+        elif len(rewards) >= last or total < floor:
             ending = Ending.CAPPED if len(rewards) >= cap else Ending.ABANDONED
         return action, observation, reward, info, ending
 

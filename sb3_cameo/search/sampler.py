@@ -219,7 +219,7 @@ class Sampler:
         return [Trial(Purpose.WARM_UP, ANCHOR, weights, random=True) for weights in basis.to_weights(positions)]
 
     def _side_trials(self) -> list[Trial]:
-        """Weights that the user has set, a missing baseline, and draws of the generator."""
+        """Weights that the user has set, a missing baseline, the critic's scouts, and draws of the generator."""
         trials, now = [], self.standings
         if self.adopted is not None:
             trials.append(Trial(Purpose.START, self._new_ticket(), self.adopted, chain=0))
@@ -227,6 +227,7 @@ class Sampler:
             self.chains.busy[0] += 1
         if not len(self.baseline.rows) and not any(trial.random for trial in self._trials.values()):
             trials += self._random_trials(N_BASELINE)
+        trials += self._tutor.scouts()
         if now is not None and self.examiner.probe_credit > 0 and self.n_members >= A_FEW and not self.shortfall():
             # A draw reads every member, so it counts for more as the set grows.
             self.examiner.probe_credit -= PROBE_EPISODES * np.median(now.length[now.members]) + self.n_members
@@ -309,7 +310,7 @@ class Sampler:
         for trial in trials:
             ticket = self._new_ticket()
             self._trials[ticket] = trial
-            jobs += [Job(ticket, trial.weights, trial.floor)] * trial.size
+            jobs += [Job(ticket, trial.weights, trial.floor, trial.patience)] * trial.size
         return jobs
 
     def _new_ticket(self) -> int:

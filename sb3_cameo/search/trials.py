@@ -19,6 +19,7 @@ class Purpose(Enum):
     CANDIDATE = auto()
     TEST = auto()  # fresh episodes for the archive
     PROBE = auto()  # a draw of the generator
+    SCOUT = auto()  # a short run towards actions that the table critic has not seen
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class Trial:
     weights: np.ndarray
     size: int = 1
     floor: float = -np.inf
+    patience: float = np.inf
     chain: int = -1
     threshold: float = -np.inf
     evidence: Evidence | None = None
