@@ -151,18 +151,11 @@ class Standings:
         self._tail, self._cost, self._n_inherited = columns[6:8], columns[8:10], columns[10]
         self.tested, self.steady, self.inherited = self.count > 0, self.squares == 0, self._n_inherited > 0
         self.divisor = np.maximum(self.count, 1)
-        for_steps = np.minimum(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES_IF_SHORT)
-        self.minimum = np.maximum(for_steps, MIN_EPISODES)
+        self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
         plain_error = self._measure_errors(lessons)
         self._set_level(standard, lessons)
-        # One imaginary overturn keeps a few lucky follow-ups from being enough.
-        may_enter = lessons.overturned + 1 < OVERTURNED_ENTER * lessons.followed
-        may_stay = lessons.overturned < OVERTURNED_STAY * lessons.followed
         if not lessons.catastrophe:
-            short = (self.worst >= self.level) & (for_steps < MIN_EPISODES)
-            short &= np.where(self.was_member, may_stay, may_enter)
-            self.minimum = np.where(short, np.maximum(for_steps, SHORT_TEST), self.minimum)
-            self.error = np.where(short, plain_error, self.error)
+            self._shorten_tests(lessons, plain_error)
 
         self._resolution = RESOLUTION * self.gap + 1e-100
         vagueness = np.clip(self.error / self._resolution - 1, 0, 1)
@@ -231,6 +224,16 @@ class Standings:
         # Enough episodes to have met a catastrophe that is frequent enough to cost a twentieth of the gap.
         exposure = 60 * lessons.catastrophe / self.gap if self.gap else 0
         self._flawless_count = np.maximum(FLAWLESS * self.minimum, min(exposure, MANY_EPISODES))
+
+    def _shorten_tests(self, lessons: Lessons, plain_error: np.ndarray) -> None:
+        """Ask less of entries that have never fallen short, if the follow-ups show that such a start holds."""
+        # One imaginary overturn keeps a few lucky follow-ups from being enough.
+        may_enter = lessons.overturned + 1 < OVERTURNED_ENTER * lessons.followed
+        may_stay = lessons.overturned < OVERTURNED_STAY * lessons.followed
+        for_steps = np.ceil(MIN_STEPS / np.maximum(self.length, 1))
+        short = (self.worst >= self.level) & (for_steps < MIN_EPISODES) & np.where(self.was_member, may_stay, may_enter)
+        self.minimum = np.where(short, np.maximum(for_steps, SHORT_TEST), self.minimum)
+        self.error = np.where(short, plain_error, self.error)
 
     def evidence(self, indices: np.ndarray) -> list[Evidence]:
         """The evidence of these entries."""

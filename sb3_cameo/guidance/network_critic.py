@@ -101,7 +101,7 @@ class NetworkCritic(Critic):
         self._build(state["inputs"][0], state["inputs"][1], state["students"])
         end = 0
         for part in (part for layer in self._network for part in layer):
-            part.T.flat = state["network"][end : (end := end + part.size)]
+            part.T.flat[:] = state["network"][end : (end := end + part.size)]
         self._target_parameters[:] = self._parameters
         self._reward_scale, self.n_updates = float(state["numbers"][0]), int(state["numbers"][1])
 

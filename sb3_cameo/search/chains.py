@@ -140,7 +140,7 @@ class Chains:
             candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
             weights, thresholds = basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
             if len(bases) > 1:
-                for row in np.flatnonzero(self.mixtures[role].forgets[arms]):
+                for row in np.flatnonzero(self.mixtures[role].forgets[arms]).tolist():
                     weights[row] = bases[self.rng.integers(len(bases))].to_weights(candidates[row])
             jumps = np.linalg.norm(candidates - positions, axis=1)
             for row, chain in enumerate(movers):
