@@ -43,10 +43,15 @@ class TableCritic(Critic):
         #: Values when each untried action is taken to be as good as the best outcome seen.
         self.hopeful_values = np.zeros(self.shape)
 
+    @property
+    def n_edges(self) -> int:
+        """The distinct transitions counted."""
+        return len(self._edges[0])
+
     def observe(self, episodes: Sequence[Episode]) -> None:
         self._unplanned += episodes
         self._unplanned_steps += sum(len(episode.rewards) for episode in episodes)
-        if self._unplanned_steps > STEPS_PER_PLAN * max(1, len(self._edges[0]) / 1000):
+        if self._unplanned_steps > STEPS_PER_PLAN * max(1, self.n_edges / 1000):
             episodes, self._unplanned, self._unplanned_steps = self._unplanned, [], 0
             n_known = np.count_nonzero(self.visits)
             self._count(episodes)

@@ -9,6 +9,8 @@ from sb3_cameo.search.chains import Chains
 
 # The table is wrong where observations hide part of the state, so this share of nominees goes through regardless.
 UNSCREENED = 1 / 16
+# With more distinct transitions than this, a forecast takes longer than the episodes that it would spare.
+MAX_EDGES = 2**13
 
 
 def plausible(nominees: list[Evidence], chains: Chains, now: Standings | None, worth: float) -> list[Evidence]:
@@ -20,7 +22,9 @@ def plausible(nominees: list[Evidence], chains: Chains, now: Standings | None, w
     :param worth: The env steps that a test may take
     """
     critic, actor = chains.critic, chains.basis.actor
-    if not isinstance(critic, TableCritic) or not critic.ready or now is None or now.leader is None or not now.pooled:
+    if not isinstance(critic, TableCritic) or now is None or now.leader is None or not now.pooled:
+        return nominees
+    if not critic.ready or critic.n_edges > MAX_EDGES:
         return nominees
     lowest = min(now.low_level, now.best_mean)
     if not (nominees := [nominee for nominee in nominees if nominee.values(chains.settings.utility).mean() >= lowest]):

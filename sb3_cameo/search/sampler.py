@@ -20,6 +20,7 @@ from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.forecast import plausible
 from sb3_cameo.search.progress import Progress
+from sb3_cameo.search.scouts import Scouts
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
 from sb3_cameo.search.trials import Purpose, Trial
@@ -74,7 +75,7 @@ class Sampler:
         self.adopted: np.ndarray | None = None
         self.last_ticket = ANCHOR
         self.mean_length = 1.0
-        self._warm_up, self._tutor = WarmUp(), Tutor(self.chains)
+        self._warm_up, self._tutor, self._scouts = WarmUp(), Tutor(self.chains), Scouts(self.chains)
         #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
         self.summariser = Summariser()
         self._width = self._batch = 1
@@ -227,7 +228,7 @@ class Sampler:
             self.chains.busy[0] += 1
         if not len(self.baseline.rows) and not any(trial.random for trial in self._trials.values()):
             trials += self._random_trials(N_BASELINE)
-        trials += self._tutor.scouts()
+        trials += self._scouts.send()
         if now is not None and self.examiner.probe_credit > 0 and self.n_members >= A_FEW and not self.shortfall():
             # A draw reads every member, so it counts for more as the set grows.
             self.examiner.probe_credit -= PROBE_EPISODES * np.median(now.length[now.members]) + self.n_members
@@ -241,6 +242,7 @@ class Sampler:
         spreading = self._spreading_share() > SPREADING_UNSOLVED
         batch_steps = max(BATCH_STEPS, max(self._width, self._batch) * self.mean_length)
         self.examiner.earn(sum(t.steps for t in searches), sum(t.steps for t in trials), spreading, batch_steps)
+        self._scouts.earn(trials, self._goal_met())
         if (whole := self._tutor.teach(trials, self.progress, self._goal_met(), self._width)) != self.summariser.whole:
             self.summariser = replace(self.summariser, whole=whole)
 

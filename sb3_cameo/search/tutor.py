@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sb3_cameo.guidance import GuidedMove
-from sb3_cameo.guidance.guided import scout
 from sb3_cameo.guidance.network_critic import NetworkCritic
-from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.search.adaptive import CLIMB
 from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.progress import Progress
@@ -16,7 +14,6 @@ from sb3_cameo.search.trials import Purpose, Trial
 # A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
 CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
 MANY_ENVS = 16
-SCOUTS_PER_DISCOVERY, MAX_SCOUTS = 2, 256
 
 
 class Tutor:
@@ -25,27 +22,6 @@ class Tutor:
     def __init__(self, chains: Chains):
         self.chains = chains
         self._updates_due = 0.0
-
-    def scouts(self) -> list[Trial]:
-        """
-        Short runs towards untried actions, in step with how many the table has just met.
-
-        A deterministic policy that tries a useless action loops until its episode ends, which is a dear way to learn.
-        """
-        chains = self.chains
-        if not isinstance(critic := chains.critic, TableCritic) or not critic.hopeful:
-            return []
-        n_scouts, critic.discoveries = min(SCOUTS_PER_DISCOVERY * critic.discoveries, MAX_SCOUTS), 0
-        positions = chains.rng.standard_normal((n_scouts, chains.basis.actor.n_weights))
-        return [
-            Trial(
-                Purpose.SCOUT,
-                chains.new_ticket(),
-                scout(chains.rng, position, critic, chains.basis),
-                patience=critic.reach + 4,
-            )
-            for position in positions
-        ]
 
     def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, width: int) -> bool:
         """
