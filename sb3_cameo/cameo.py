@@ -332,7 +332,7 @@ class CAMEO(PersistentCAMEO):
         self._show_best()
 
     def _report(self, open_ended: bool) -> None:
-        shortfall = self._sampler.shortfall()
+        shortfall = self._sampler.outlook.shortfall()
         if shortfall is not None and open_ended:
             self.stop_reason = f"{self.stop_reason}, and {shortfall}"
         message = (

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from sb3_cameo import BoundingPrior, GaussianPrior, UniformPrior
+from sb3_cameo import BoundingPrior, GaussianPrior, RandomWalk, UniformPrior
 from sb3_cameo.mcmc.acceptance import delayed_correction, draw_thresholds
+from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
 
 
@@ -26,6 +27,14 @@ def test_delayed_acceptance_keeps_detailed_balance():
         there = min(forward, 0) + min(ratio + delayed_correction(forward, backward), 0)
         back = min(backward, 0) + min(-ratio + delayed_correction(backward, forward), 0)
         assert there - back == pytest.approx(ratio)
+
+
+def test_moves_of_equal_yield_get_equal_steps():
+    mixture = Mixture([RandomWalk((0.1, 1.0))], GaussianPrior(), memory=10**6)
+    for arm, cost in [(0, 300), (1, 100)] * 1000:
+        mixture.charge(arm, cost)
+        mixture.credit(arm, cost / 1000)
+    np.testing.assert_allclose(mixture.probabilities(), [0.25, 0.75], atol=0.01)
 
 
 def filled(capacity, *lengths):

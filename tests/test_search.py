@@ -54,6 +54,50 @@ def test_the_table_critic_matches_the_closed_form():
     assert (critic.values[1].argmax(), critic.hopeful_values[1].argmax()) == (0, 1)
 
 
+def test_the_table_forecasts_a_policys_return():
+    basis = Basis.unit(Actor(MlpPolicy(spaces.Discrete(3), spaces.Discrete(2))))
+    critic = TableCritic(Features(basis), hopeful=True)
+    episodes = [episode([0, 1, 2], [0, 0], [-1, 8]), episode([0, 1, 2], [0, 0], [-1, 0]), episode([0, 2], [1], [1])]
+    critic.observe(episodes * 400)
+    # The last policy takes an untried action in state 1, which is given the best value known.
+    np.testing.assert_allclose(critic.returns(np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0]])), [3, 1, -1 + 4])
+    assert (critic.discoveries, critic.reach) == (3, 2)
+
+
+class Lock(gym.Env):
+    """One action in eight opens each of 16 doors. The others change nothing, so a wrong guess lasts all episode."""
+
+    observation_space, action_space = spaces.Discrete(17), spaces.Discrete(8)
+
+    def reset(self, *, seed=None, options=None):
+        self.door = 0
+        return 0, {}
+
+    def step(self, action):
+        self.door += int(action == 5 * self.door % 8)
+        return self.door, -1.0, self.door == 16, False, {}
+
+
+def test_scouts_fill_the_table_without_paying_for_loops():
+    model = CAMEO("MlpPolicy", gym.wrappers.TimeLimit(Lock(), 200), target_return=-17, seed=0)
+    learn_until(model, set_size, chunk=10_000, limit=150_000)
+    assert model.records()[0].mean_return == -16
+
+
+def test_nearly_linear_policies_are_linear_and_keep_to_their_basis():
+    rng, actor = np.random.default_rng(0), Actor(MlpPolicy(spaces.Box(-9, 9, (4,)), spaces.Discrete(2)))
+    basis, positions = Basis.unit(actor), rng.standard_normal((20, actor.n_weights))
+    inputs = np.tile(np.float32([[-2, 1, 2, 0], [0, 1, 0, 1], [2, 1, -2, 2]]), (20, 1, 1))
+    bends = []
+    for index, variant in enumerate(basis.variants):
+        weights = variant.to_weights(positions)
+        np.testing.assert_allclose(variant.to_positions(weights), positions, atol=1e-5)
+        assert (basis.nearest_variants(weights) == index).all()
+        bends.append(np.abs(np.diff(actor.outputs(weights, inputs), 2, axis=1)).mean())
+    assert bends[1] < bends[0] / 10
+    assert len(Basis.unit(Actor(MlpPolicy(spaces.Discrete(3), spaces.Discrete(2)))).variants) == 1
+
+
 @pytest.mark.parametrize("action_space", [spaces.Discrete(2), spaces.Box(-2, 2, (1,))])
 def test_the_students_learn_the_best_action_from_random_play(action_space):
     rng, actor = np.random.default_rng(0), Actor(MlpPolicy(spaces.Box(0, 200, (1,)), action_space))

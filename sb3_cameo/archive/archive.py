@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, SHORT_TEST, Entry, Lessons, Standard, Standings
+from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, Entry, Lessons, Standard, Standings
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts import Transitions
 from sb3_cameo.utility import MeanReturn
@@ -106,7 +106,7 @@ class Archive:
             rate = 0.05 if lessons.behaviour_variance.any() else 0.5
             variance = behaviours.var(0, ddof=1, dtype=np.float64)
             lessons.behaviour_variance = (1 - rate) * lessons.behaviour_variance + rate * variance
-        self._follow_up(values, len(values) - len(outcomes), now.level)
+        lessons.follow_up(values, len(values) - len(outcomes), now.level)
         if entry.inherited:
             self._compare_with_inheritance(entry, now)
         elif len(values) >= MIN_EPISODES:
@@ -116,20 +116,6 @@ class Archive:
                 loss = float(np.quantile(returns, 0.1) - returns.min())
                 lessons.catastrophe = max(lessons.catastrophe, loss * (loss > large))
         return self.entries[ticket].evidence
-
-    def _follow_up(self, values: np.ndarray, n_before: int, level: float) -> None:
-        """Count a flawless start once it has been followed to the full minimum, or has fallen short on the way."""
-
-        def verdict(n: int) -> bool | None:
-            later = values[SHORT_TEST : min(n, MIN_EPISODES)]
-            short = len(later) > 0 and (later - level).sum() + (MIN_EPISODES - SHORT_TEST - len(later)) * lead < 0
-            return short if short or n >= MIN_EPISODES else None
-
-        if n_before < MIN_EPISODES and values[:SHORT_TEST].min() >= level > -np.inf:
-            lead = values[:SHORT_TEST].mean() - level
-            if verdict(n_before) is None and (overturned := verdict(len(values))) is not None:
-                self.lessons.followed += 1
-                self.lessons.overturned += int(overturned)
 
     def settle(self, worth: float | None = None) -> None:
         """

@@ -122,6 +122,25 @@ class Lessons:
     overturned: int = 0
     behaviour_variance: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
+    def follow_up(self, values: np.ndarray, n_before: int, level: float) -> None:
+        """
+        Count a flawless start, once: when it has been followed to the full minimum, or has fallen short on the way.
+
+        :param values: An entry's episodes, of which ``n_before`` had been run at the last call
+        """
+        if n_before >= MIN_EPISODES or not values[:SHORT_TEST].min() >= level > -np.inf:
+            return
+
+        def overturned(n: int) -> bool | None:
+            # The episodes still to come are taken to go as the first did.
+            later = values[SHORT_TEST : min(n, MIN_EPISODES)]
+            hoped = (MIN_EPISODES - SHORT_TEST - len(later)) * (values[:SHORT_TEST].mean() - level)
+            short = len(later) > 0 and (later - level).sum() + hoped < 0
+            return bool(short) if short or n >= MIN_EPISODES else None
+
+        if overturned(n_before) is None and (verdict := overturned(len(values))) is not None:
+            self.followed, self.overturned = self.followed + 1, self.overturned + verdict
+
 
 class Standings:
     """

@@ -125,30 +125,34 @@ class Chains:
         return Trial(Purpose.START, self.new_ticket(), weights, size, chain=chain, random=True)
 
     def _candidates(self, chains: np.ndarray, size: int) -> list[Trial]:
-        population = np.array([state.weights for state in self.states if state is not None])
-        starts, bases, trials = np.array([self._state(chain).weights for chain in chains]), self.bases, []
-        variants = self.basis.nearest_variants(starts) if len(bases) > 1 else 0
-        groups = self._roles(chains) * len(bases) + variants
+        bases, starts = self.bases, np.array([self._state(chain).weights for chain in chains])
+        groups = self._roles(chains) * len(bases) + (self.basis.nearest_variants(starts) if len(bases) > 1 else 0)
+        trials = []
         for group in sorted(set(groups.tolist())):
-            role, basis, movers = group // len(bases), bases[group % len(bases)], chains[groups == group].tolist()
-            positions = basis.to_positions(starts[groups == group])
-            if (unused := basis.factors == 0).any():
-                # Coordinates that stand for no weight would read as zero, and the prior ratio would count their move.
-                positions[:, unused] = self.settings.prior.initial(self.rng, (len(movers), int(unused.sum())))
-            paths = [self._state(chain).path for chain in movers]
-            context = Context(basis, paths, basis.to_positions(population), self.critic)
-            candidates, log_ratios, arms = self.mixtures[role].propose(self.rng, positions, context)
-            weights, thresholds = basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
-            if len(bases) > 1:
-                for row in np.flatnonzero(self.mixtures[role].forgets[arms]).tolist():
-                    weights[row] = bases[self.rng.integers(len(bases))].to_weights(candidates[row])
-            jumps = np.linalg.norm(candidates - positions, axis=1)
-            for row, chain in enumerate(movers):
-                trial = Trial(Purpose.CANDIDATE, self.new_ticket(), weights[row].copy(), size, chain=chain)
-                trial.threshold, trial.log_ratio, trial.source = thresholds[row], log_ratios[row], (role, arms[row])
-                trial.jump = jumps[row]
-                if self.bootstrap is None or self._screen(self.bootstrap, trial):
-                    trials.append(trial)
+            role, variant = divmod(group, len(bases))
+            trials += self._move(chains[groups == group].tolist(), role, bases[variant], size)
+        return trials
+
+    def _move(self, movers: list[int], role: int, basis: Basis, size: int) -> list[Trial]:
+        """A candidate for each of these chains, which share a mixture and a basis, unless a screen turns it down."""
+        parents, mixture, bases = [self._state(chain) for chain in movers], self.mixtures[role], self.bases
+        positions = basis.to_positions(np.array([parent.weights for parent in parents]))
+        if (unused := basis.factors == 0).any():
+            # Coordinates that stand for no weight would read as zero, and the prior ratio would count their move.
+            positions[:, unused] = self.settings.prior.initial(self.rng, (len(movers), int(unused.sum())))
+        population = basis.to_positions(np.array([state.weights for state in self.states if state is not None]))
+        context = Context(basis, [parent.path for parent in parents], population, self.critic)
+        candidates, log_ratios, arms = mixture.propose(self.rng, positions, context)
+        weights, thresholds = basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
+        if len(bases) > 1:
+            for row in np.flatnonzero(mixture.forgets[arms]).tolist():
+                weights[row] = bases[self.rng.integers(len(bases))].to_weights(candidates[row])
+        jumps, trials = np.linalg.norm(candidates - positions, axis=1), []
+        for row, chain in enumerate(movers):
+            trial = Trial(Purpose.CANDIDATE, self.new_ticket(), weights[row].copy(), size, chain=chain, jump=jumps[row])
+            trial.threshold, trial.log_ratio, trial.source = thresholds[row], log_ratios[row], (role, arms[row])
+            if self.bootstrap is None or self._screen(self.bootstrap, trial):
+                trials.append(trial)
         return trials
 
     def _screen(self, critic: BootstrapCritic, trial: Trial) -> bool:

@@ -19,6 +19,7 @@ from sb3_cameo.search.adaptive import AdaptiveChains
 from sb3_cameo.search.chains import Chains
 from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.forecast import plausible
+from sb3_cameo.search.outlook import A_FEW, SPREADING_UNSOLVED, Outlook
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.scouts import Scouts
 from sb3_cameo.search.settings import Settings
@@ -32,15 +33,10 @@ MAX_POLICIES = 10_000
 MAX_CHAIN_WEIGHTS, MAX_SET_WEIGHTS = 2**24, 2**28
 # A batch of jobs is about this many env steps, so that the work between batches is small beside them.
 BATCH_STEPS, MIN_BATCH, MAX_BATCH = 1200, 4, 64
+# That work is in proportion to the archive, so beyond this many entries batches grow with it.
 SMALL_ARCHIVE = 300
 # A test is worth this share of what a member has cost so far.
 WORTH = 0.4
-# The share of chains that spread: when the level is known, when it is not, and while the env's threshold is unmet.
-SPREADING_KNOWN, SPREADING, SPREADING_UNSOLVED = 0.875, 0.7, 0.25
-# Half of them go on climbing until the best member is this many standard deviations of an episode above the level.
-SPREADING_NARROWLY, EASY_MARGIN = 0.5, 0.8
-# With this many members, spreading from them yields more than the critic does, and the generator is worth trying.
-A_FEW = 3
 # Random policies run to measure a baseline that the warm-up did not give.
 N_BASELINE = 8
 
@@ -91,27 +87,16 @@ class Sampler:
         """The size of the set."""
         return 0 if self.standings is None else len(self.standings.members)
 
-    def shortfall(self) -> str | None:
-        """Why the task looks unsolved, or None."""
-        now, target = self.standings, self.settings.target_return
-        if now is None or now.leader is None:
-            return "no policy has been verified yet"
-        best = f"the best verified return, {now.best_mean:.6g},"
-        if target is not None:
-            return None if self.n_members else f"{best} is not safely above target_return={target:g}"
-        if not self.n_members:
-            return f"{best} may be luck, since this env has rare, large losses"
-        if self.actor.last_layer_only:
-            return None
-        if self.hint is not None and now.best_mean < self.hint - now.rounding:
-            return f"{best} is below the env's reward_threshold of {self.hint:g}"
-        if now.best_mean <= self.baseline.typical + now.rounding:
-            return f"{best} is no better than that of most random policies"
-        return None
+    @property
+    def outlook(self) -> Outlook:
+        """How the search stands."""
+        return Outlook(
+            self.settings, self.standings, self.baseline, self.progress, self.hint, self.actor.last_layer_only
+        )
 
     def reason_to_stop(self, since: int) -> str | None:
         """Why an open-ended run that began at ``progress.steps == since`` should end now, or None."""
-        return self.progress.reason_to_stop(since, self.shortfall() is None, self.n_members)
+        return self.progress.reason_to_stop(since, self.outlook.shortfall() is None, self.n_members)
 
     def forget_jobs(self) -> None:
         """Drop the trials under way."""
@@ -148,15 +133,13 @@ class Sampler:
             if self.actor.last_layer_only:
                 return self._issue([Trial(Purpose.WARM_UP, ANCHOR, self.actor.read()) for _ in range(max(2, size))])
             return self._issue(self._random_trials(max(2, size)))
-        # Judging a batch takes time in proportion to the archive, so batches grow with it.
         growth = max(1, len(self.archive.entries) / SMALL_ARCHIVE)
-        size = max(size, int(growth * np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)))
-        self._batch = size
+        self._batch = size = max(size, int(growth * np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)))
         trials, self._continued = self._continued + self._side_trials(), []
         under_way = {trial.ticket for trial in self._trials.values() if trial.purpose is Purpose.TEST}
         trials += self.examiner.tests(self.archive, under_way, size, self.mean_length, width)
         if isinstance(self.chains, AdaptiveChains):
-            self.chains.adapt(self.standings, self.baseline.returns, self._spreading_share())
+            self.chains.adapt(self.standings, self.baseline.returns, self.outlook.spreading_share())
         trials += self.chains.propose(max(size - sum(trial.size for trial in trials), 1 + size // 8))
         return self._issue(trials)
 
@@ -229,7 +212,8 @@ class Sampler:
         if not len(self.baseline.rows) and not any(trial.random for trial in self._trials.values()):
             trials += self._random_trials(N_BASELINE)
         trials += self._scouts.send()
-        if now is not None and self.examiner.probe_credit > 0 and self.n_members >= A_FEW and not self.shortfall():
+        due = self.examiner.probe_credit > 0 and self.n_members >= A_FEW
+        if now is not None and due and not self.outlook.shortfall():
             # A draw reads every member, so it counts for more as the set grows.
             self.examiner.probe_credit -= PROBE_EPISODES * np.median(now.length[now.members]) + self.n_members
             weights = self.generator.draw(self.rng, now, self.chains.basis, 1)[0]
@@ -239,11 +223,11 @@ class Sampler:
     def _judge(self, archive: Archive, trials: list[Trial]) -> None:
         self._weigh(archive, trials)
         searches = [trial for trial in trials if trial.chain >= 0]
-        spreading = self._spreading_share() > SPREADING_UNSOLVED
+        spreading, goal_met = self.outlook.spreading_share() > SPREADING_UNSOLVED, self.outlook.goal_met()
         batch_steps = max(BATCH_STEPS, max(self._width, self._batch) * self.mean_length)
         self.examiner.earn(sum(t.steps for t in searches), sum(t.steps for t in trials), spreading, batch_steps)
-        self._scouts.earn(trials, self._goal_met())
-        if (whole := self._tutor.teach(trials, self.progress, self._goal_met(), self._width)) != self.summariser.whole:
+        self._scouts.earn(trials, goal_met)
+        if (whole := self._tutor.teach(trials, self.progress, goal_met, self._width)) != self.summariser.whole:
             self.summariser = replace(self.summariser, whole=whole)
 
         continued = self.chains.judge(searches)
@@ -284,28 +268,6 @@ class Sampler:
             trial.evidence = trial.evidence.extended(outcomes, behaviours)
             if trial.purpose is Purpose.PROBE and archive.standings is not None:
                 self.generator.observe(trial.evidence.values(self.settings.utility), archive.standings.level)
-
-    def _goal_met(self) -> bool | None:
-        if self.settings.target_return is not None:
-            return self.n_members >= A_FEW and self._at_ease()
-        return None if self.hint is None else self.shortfall() is None
-
-    def _at_ease(self) -> bool:
-        """Whether the best member clears the level by so much that others like it need only short tests."""
-        if (now := self.standings) is None or now.leader is None:
-            return False
-        noise = now.error[now.leader] * np.sqrt(now.count[now.leader])
-        return bool(now.margin[now.leader] >= EASY_MARGIN * noise or now.worst[now.leader] >= now.level)
-
-    def _spreading_share(self) -> float:
-        now = self.standings
-        if now is None or now.leader is None or self.settings.fixed_temperature is not None:
-            return 0
-        if self.settings.target_return is not None or self.actor.last_layer_only:
-            return 0 if not self.n_members else SPREADING_KNOWN if self._at_ease() else SPREADING_NARROWLY
-        if not self.progress.settled() or now.best_mean <= self.baseline.typical + now.rounding:
-            return 0
-        return SPREADING_UNSOLVED if self._goal_met() is False else SPREADING
 
     def _issue(self, trials: list[Trial]) -> list[Job]:
         jobs = []
