@@ -25,7 +25,7 @@ from sb3_cameo.rollouts.workers.team import DEPTH, TASK_STEPS
 
 # For each task, the env steps of every run on it, and the most policies that are scored.
 BUDGETS = {
-    "CartPole-v1": (1_000_000, 600),
+    "CartPole-v1": (1_000_000, 300),
     "Acrobot-v1": (600_000, 300),
     "LunarLander-v3": (300_000, 30),
     "Hopper-v5": (120_000, 0),
@@ -62,6 +62,7 @@ class Case:
     :param make: Makes the env. With None, there are ``width`` workers with one env each.
     :param goal: The least ratio wanted
     :param against: The row to compare with: with its bare stepping, or for workers with its ``learn()``
+    :param length: Multiplies the task's budget
     """
 
     name: str
@@ -70,6 +71,7 @@ class Case:
     width: int
     goal: float | None = None
     against: str | None = None
+    length: int = 1
 
 
 CASES = {
@@ -79,9 +81,11 @@ CASES = {
         Case("cartpole-dummy-1", "CartPole-v1", dummy, 1, 0.65),
         Case("cartpole-dummy-64", "CartPole-v1", dummy, 64, 0.8),
         Case("cartpole-native-256", "CartPole-v1", native, 256, 10, "cartpole-dummy-64"),
+        Case("cartpole-native-256-long", "CartPole-v1", native, 256, 10, "cartpole-dummy-64", length=10),
         Case("lander-dummy-16", "LunarLander-v3", dummy, 16, 0.85),
         Case("hopper-dummy-16", "Hopper-v5", dummy, 16, 0.85),
         Case("acrobot-envpool-256", "Acrobot-v1", envpool, 256, 0.5),
+        Case("acrobot-envpool-256-long", "Acrobot-v1", envpool, 256, 0.5, length=5),
         Case("acrobot-workers-1", "Acrobot-v1", None, 1),
         Case("acrobot-workers-2", "Acrobot-v1", None, 2, 1.7, "acrobot-workers-1"),
         Case("hopper-workers-1", "Hopper-v5", None, 1),
@@ -156,6 +160,7 @@ def count_distinct(model: CAMEO, env_id: str, most: int) -> str:
 def measure(case: Case, share: float, seed: int) -> Result:
     """Run one row with this share of its budget."""
     budget, most = (round(share * number) for number in BUDGETS[case.env_id])
+    budget *= case.length
     settings: dict[str, Any] = {"target_return": TASKS[case.env_id].threshold, "seed": seed}
     if case.make is None:
         return measure_workers(CAMEO("MlpPolicy", case.env_id, n_workers=case.width, **settings), case, budget, most)

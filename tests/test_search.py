@@ -15,6 +15,7 @@ from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
+from sb3_cameo.search.scouts import GRACE
 from tests.envs import learn_until, set_size
 
 
@@ -78,10 +79,14 @@ class Lock(gym.Env):
         return self.door, -1.0, self.door == 16, False, {}
 
 
-def test_scouts_fill_the_table_without_paying_for_loops():
-    model = CAMEO("MlpPolicy", gym.wrappers.TimeLimit(Lock(), 200), target_return=-17, seed=0)
-    learn_until(model, set_size, chunk=10_000, limit=150_000)
+def test_scouts_try_new_actions_without_paying_for_loops():
+    model, scouts = CAMEO("MlpPolicy", gym.wrappers.TimeLimit(Lock(), 200), target_return=-17, seed=0), []
+    send = model._sampler._scouts.send
+    model._sampler._scouts.send = lambda: scouts.extend(trials := send()) or trials
+    learn_until(model, set_size, chunk=10_000, limit=300_000)
     assert model.records()[0].mean_return == -16
+    lengths = [scout.steps for scout in scouts]
+    assert len(lengths) > 20 and 16 <= max(lengths) <= 16 + GRACE
 
 
 def test_nearly_linear_policies_are_linear_and_keep_to_their_basis():
