@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_cameo import MeanReturn
+from sb3_cameo.archive.archive import Archive
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.standings import Entry, Lessons, Standard, Standings
 
@@ -43,6 +44,13 @@ def test_a_flaw_short_episodes_or_a_catastrophe_call_for_the_full_test():
     assert not is_member([500, 500, 500, 474], trusted)
     assert not is_member([500] * 4, trusted, length=50)
     assert not is_member([500] * 4, Lessons(followed=100, catastrophe=1.0))
+
+
+def test_follow_ups_on_another_env_count_for_nothing():
+    archive = Archive(Standard(LEVEL, 0.05), MeanReturn(), Unscaled(), actor=None, capacity=8)
+    archive.lessons = Lessons(followed=100)
+    archive.retest(only_inherited=True)
+    assert not is_member([500] * 4, archive.lessons, was_member=True)
 
 
 @pytest.mark.parametrize(

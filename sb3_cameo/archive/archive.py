@@ -166,7 +166,7 @@ class Archive:
     def is_pioneer(self, entry: Entry) -> bool:
         """Whether an entry has so far always met the target, while the set is still empty."""
         target, now = self.standard.target, self.standings
-        return target is not None and now is not None and not len(now.members) and entry.summary[3] >= target
+        return target is not None and now is not None and not len(now.members) and entry.worst >= target
 
     def next_audit(self) -> tuple[Entry, int] | None:
         """A member to test further: by turns the least tested, the least certain, the best and the safest."""
@@ -195,7 +195,8 @@ class Archive:
         }
 
     def retest(self, only_inherited: bool = False) -> None:
-        """Forget the entries' episodes, so that each has to pass the test again."""
+        """Forget the entries' episodes, so that each has to pass the test again, in full."""
+        self.lessons.followed = self.lessons.overturned = 0
         self.entries = {
             ticket: Entry(entry.evidence.emptied(), self.utility, float(entry.summary[1]))
             if entry.inherited or not only_inherited

@@ -64,6 +64,11 @@ class Entry:
         """Mean episode length, or zero before the first episode."""
         return float(self.summary[4])
 
+    @property
+    def worst(self) -> float:
+        """The lowest value of an episode, or minus infinity before the first."""
+        return float(self.summary[3])
+
     @cached_property
     def summary(self) -> np.ndarray:
         """The columns of ``Standings``."""
