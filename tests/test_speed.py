@@ -8,9 +8,10 @@ from sb3_cameo import CAMEO
 def test_a_row_brings_the_one_that_it_is_compared_with(capsys, monkeypatch):
     monkeypatch.setattr(speed, "QUICK_SHARE", 0.003)
     speed.main(["--quick", "--only", "native"])
-    dummy, native = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:])
+    dummy, native, longer = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:])
     rate, bare = (float(cell.replace(",", "")) for cell in (native[1], dummy[2]))
-    assert native[3] == "bare cartpole-dummy-64" and float(native[4]) == pytest.approx(rate / bare, abs=0.01)
+    assert native[3] == longer[3] == "bare cartpole-dummy-64"
+    assert float(native[4]) == pytest.approx(rate / bare, abs=0.01)
 
 
 def test_bare_stepping_replays_the_policys_own_episodes():

@@ -65,7 +65,8 @@ def test_processes_learn_and_survive_faults(tmp_path):
 
 
 SCRIPT = """
-import os, pathlib, sys, gymnasium as gym, torch
+import os, pathlib, signal, sys, gymnasium as gym, torch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 from sb3_cameo import CAMEO
 from tests.workers import Tally
 
