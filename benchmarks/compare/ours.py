@@ -19,7 +19,7 @@ SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     "cameo": dict,
     "paper": presets.algorithm_2,
     # A step of 1 forgets the chain's state, so each candidate is an independent draw from the prior.
-    # The rest is CAMEO's, including the few steps that it spends on draws of its generator once it has a set.
+    # The rest is CAMEO's, including the few steps that it spends on draws of its generator, which never join the set.
     "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None},
 }
 #: Each kind of env object, and its default width.

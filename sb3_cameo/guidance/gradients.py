@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sb3_cameo.policies.actor import ArrayFunction
+from sb3_cameo.policies.arrays import ArrayFunction, in_turn
 
 #: A layer's weights (..., inputs, outputs) and its bias (..., 1, outputs), or their gradients.
 Dense = tuple[np.ndarray, np.ndarray]
@@ -22,14 +22,9 @@ def relu(values: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
 def differenced(functions: Sequence[ArrayFunction]) -> Activation | None:
     """Any element-wise functions, applied in turn, with slopes from a finite difference."""
 
-    def apply(values: np.ndarray) -> np.ndarray:
-        for function in functions:
-            values = function(values)
-        return values
-
     def activation(values: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        outputs = apply(values)
-        return outputs, lambda: (apply(values + NUDGE) - outputs) / NUDGE
+        outputs = in_turn(functions, values)
+        return outputs, lambda: (in_turn(functions, values + NUDGE) - outputs) / NUDGE
 
     return activation if functions else None
 

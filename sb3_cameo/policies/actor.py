@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_cameo.policies.anatomy import dissect
-from sb3_cameo.policies.arrays import ArrayFunction, array_functions, flattener
+from sb3_cameo.policies.arrays import ArrayFunction, array_functions, flattener, in_turn
 from sb3_cameo.policies.batch import PolicyBatch
 from sb3_cameo.policies.copying import copier
 from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch
@@ -85,9 +85,7 @@ class Actor:
 
     def trunk(self, inputs: np.ndarray) -> np.ndarray:
         """What the first sampled layer sees: the inputs, after any shared hidden layers."""
-        for function in self._trunk:
-            inputs = function(inputs)
-        return inputs
+        return in_turn(self._trunk, inputs)
 
     def matrices(self, weights: np.ndarray) -> list[np.ndarray]:
         """Views of ``weights`` (..., n_weights), one matrix for each layer."""
@@ -105,8 +103,7 @@ class Actor:
                 values = matrices[np.arange(len(matrices))[:, None], values] + matrices[:, -1:]
             else:
                 values = values @ matrices[:, :-1] + matrices[:, -1:]
-            for activation in layer.activations:
-                values = activation(values)
+            values = in_turn(layer.activations, values)
         return values
 
     def last_hidden(self, weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Torch modules and SB3's preprocessing as functions of NumPy arrays, whose calls cost several times less."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -47,6 +47,13 @@ def array_functions(modules: list[nn.Module]) -> list[ArrayFunction]:
     if all(parameter.is_cpu for module in modules for parameter in module.parameters()):
         return [in_numpy(module) or through_torch(module) for module in modules]
     return [through_torch(nn.Sequential(*modules))]
+
+
+def in_turn(functions: Sequence[ArrayFunction], values: np.ndarray) -> np.ndarray:
+    """Apply each function to the result of the one before."""
+    for function in functions:
+        values = function(values)
+    return values
 
 
 def flattener(space: spaces.Space) -> Callable[[Any], np.ndarray] | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sb3_cameo.policies.arrays import ArrayFunction
+from sb3_cameo.policies.arrays import ArrayFunction, in_turn
 
 if TYPE_CHECKING:
     from sb3_cameo.policies.actor import Actor
@@ -87,9 +87,6 @@ def _activation(functions: list[ArrayFunction], sums: np.ndarray, out: np.ndarra
         return partial(np.tanh, sums, out)
 
     def call() -> None:
-        values = sums
-        for function in functions:
-            values = function(values)
-        out[...] = values
+        out[...] = in_turn(functions, sums)
 
     return call
