@@ -69,6 +69,7 @@ class CAMEO(PersistentCAMEO):
     :param prior: The prior over weights, ``GaussianPrior()`` by default
     :param moves: The proposals to mix
     :param bootstrap: The paper's trajectory bootstrap, off by default
+    :param rehearsal: Most steps tried on a learned model of the env, for each real step. 0 learns no model.
     :param stats_window_size: Number of episodes behind the ``rollout/`` metrics
     :param tensorboard_log: The log location for TensorBoard
     :param policy_kwargs: Arguments of the policy
@@ -103,6 +104,7 @@ class CAMEO(PersistentCAMEO):
         prior: Prior | None = None,
         moves: Sequence[Move] | None = None,
         bootstrap: Bootstrap | None = None,
+        rehearsal: float = 60,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -132,6 +134,7 @@ class CAMEO(PersistentCAMEO):
         self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
         self.utility, self.cost, self.behaviour = utility, cost, behaviour
         self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
+        self.rehearsal = rehearsal
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._from_trained = False

@@ -6,6 +6,7 @@ CAMEO against pyribs, SB3's algorithms and two controls. Each run is cached unde
     python -m benchmarks.compare --methods cameo prior --tasks Acrobot-v1 --seeds 0 1
     python -m benchmarks.compare --methods cameo --env native   # on Gymnasium's own vector envs
     python -m benchmarks.compare --methods cameo --holdout
+    python -m benchmarks.compare --methods no-local no-guided --steps 200000   # ablations
     python -m benchmarks.compare --report                       # print what is cached, and draw the plot
 
 Several of these commands may run at once: they share out the runs. A run of CAMEO or a control is made again once
@@ -18,11 +19,11 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.compare import ours, qd_settings, report
-from benchmarks.compare.runs import ALL_TASKS, MAIN, METHODS, PPO_FIRST, PPO_FIRST_TASKS, Run, cached, folder
+from benchmarks.compare.runs import ALL_TASKS, COMPARED, MAIN, METHODS, PPO_FIRST, PPO_FIRST_TASKS, Run, cached, folder
 from benchmarks.holdout import HOLDOUT, SPARE
 
 IMAGE = Path(__file__).parents[2] / "docs" / "images" / "behaviours_against_steps.png"
-FULL = {"methods": METHODS, "tasks": MAIN, "seeds": range(5), "steps": 1_000_000}
+FULL = {"methods": (*COMPARED, PPO_FIRST), "tasks": MAIN, "seeds": range(5), "steps": 1_000_000}
 QUICK = {"methods": ("cameo", *qd_settings.METHODS), "tasks": MAIN[::2], "seeds": [0], "steps": 100_000}
 
 

@@ -1,7 +1,8 @@
-"""CAMEO's default, the paper's preset, and the control."""
+"""CAMEO's default, the paper's preset, the control, and the ablations."""
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -14,14 +15,26 @@ from benchmarks.scoring import Verdict
 from benchmarks.tasks import Task
 from sb3_cameo import CAMEO, presets
 from sb3_cameo.mcmc.moves import CrankNicolson
+from sb3_cameo.search.settings import DEFAULT_MOVES
 
 SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     "cameo": dict,
     "paper": presets.algorithm_2,
     # A step of 1 forgets the chain's state, so each candidate is an independent draw from the prior.
     # The rest is CAMEO's, including the few steps that it spends on draws of its generator, which never join the set.
-    "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None},
+    "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None, "rehearsal": 0},
 }
+_NAMED_MOVES = dict(zip(("blend", "block", "evolution", "local", "guided"), DEFAULT_MOVES, strict=True))
+#: The default, less one of its parts.
+ABLATIONS: dict[str, Callable[[], dict[str, Any]]] = {
+    "no-rehearsal": partial(dict, rehearsal=0),
+    "no-curiosity": partial(dict, curiosity=None),
+    **{
+        f"no-{name}": partial(dict, moves=[move for move in DEFAULT_MOVES if move is not dropped])
+        for name, dropped in _NAMED_MOVES.items()
+    },
+}
+SETTINGS |= ABLATIONS
 #: Each kind of env object, and its default width.
 WIDTHS = {"plain": 8, "native": 256, "envpool": 64}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.compare.runs import ALL_TASKS, METHODS, PEERS, PPO_FIRST, Run
+from benchmarks.compare.runs import ALL_TASKS, COMPARED, METHODS, PEERS, PPO_FIRST, Run
 
 NAMES = {"cameo": "CAMEO", "paper": "Paper preset", "prior": "Prior draws", "cma-mae": "CMA-MAE"}
 NAMES |= {"map-elites": "MAP-Elites", PPO_FIRST: "PPO, until it solves"}
@@ -47,7 +47,11 @@ class Row:
         run = self.run
         env = "" if run.on_default_env else f", {run.width} {run.env} envs"
         stale = any(record["version"] != run.version for record in self.records)
-        return NAMES.get(run.method, run.method.upper()) + env + " (outdated)" * stale
+        return (
+            NAMES.get(run.method, run.method.upper() if run.method in PEERS else run.method)
+            + env
+            + " (outdated)" * stale
+        )
 
     @property
     def effort(self) -> str:
@@ -176,7 +180,7 @@ def plot(results: dict[str, list[Row]], path: Path) -> None:
     figure, handles = Figure((max(3.8 * n_columns, 7), 2.9 * n_rows + 0.6), layout="constrained"), {}
     for i, (task, rows) in enumerate(results.items()):
         ax = style.axes(figure.add_subplot(n_rows, n_columns, i + 1))
-        for row in (row for row in rows if row.run.on_default_env and row.run.method != PPO_FIRST):
+        for row in (row for row in rows if row.run.on_default_env and row.run.method in COMPARED):
             marks, index = [point["mark"] for point in row.records[0]["curve"]], METHODS.index(row.run.method)
             counts = np.array([row.at("distinct", mark) for mark in marks])
             look: dict[str, Any] = {"color": (*style.PALETTE, style.MUTED)[index], "zorder": 20 - index}

@@ -29,7 +29,8 @@ ALL_TASKS = {name: TASKS[name] for name in MAIN} | HOLDOUT | SPARE
 #: This method trains PPO only until it first solves, and scores it more often than "ppo" does.
 PPO_FIRST, PPO_FIRST_TASKS = "ppo-first", MAIN[:2]
 PEERS = (*qd_settings.METHODS, *sb3.ALGOS)
-METHODS = (*ours.SETTINGS, *PEERS, PPO_FIRST)
+COMPARED = (*(name for name in ours.SETTINGS if name not in ours.ABLATIONS), *PEERS)
+METHODS = (*COMPARED, PPO_FIRST, *ours.ABLATIONS)
 
 
 def _digest(*parts: bytes) -> str:

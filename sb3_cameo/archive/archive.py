@@ -24,6 +24,8 @@ CATASTROPHE = 2
 CHOOSY_RADIUS = 0.15
 # The nearest entries whose actions are compared with a newcomer's.
 N_LOOKALIKES = 16
+# In deciding whether to go on with its test, the forecast of a favoured entry counts as this many episodes.
+BACKING = 10
 
 
 class Archive:
@@ -50,9 +52,9 @@ class Archive:
         #: Set when an entry proves that the env is not the one it was verified on. The owner clears it.
         self.env_changed = False
 
-    def enter(self, evidence: Evidence, promise: float) -> None:
+    def enter(self, evidence: Evidence, promise: float, favour: float = 1.0) -> None:
         """Queue a policy for testing. The episodes that got it here will play no part."""
-        self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, promise)
+        self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, promise, favour=favour)
 
     def offer(self, nominees: Sequence[Evidence], price: float, max_waiting: int) -> None:
         """
@@ -97,6 +99,9 @@ class Archive:
         if (entry := self.entries.get(ticket)) is None or (now := self.standings) is None:
             return None
         evidence = entry.evidence.extended(outcomes, behaviours)
+        if not self.actor.tabular and not len(entry.evidence.outcomes):
+            # A rehearsed nominee has had no path of its own.
+            evidence = replace(evidence, path=paths[0].copy())
         if self.actor.tabular and now.blur:
             evidence = evidence.widened(paths)
         self.entries[ticket] = entry = replace(entry, evidence=evidence)
@@ -159,6 +164,7 @@ class Archive:
         urgent = now.inherited | (now.mean - now.error > now.best_mean + now.slack / 2)
         urgent[[] if now.reference is None else now.reference] = True
         effort = np.where(now.tested, np.minimum(now.needed(now.margin), MAX_EPISODES), now.minimum)
+        effort = np.where((now.favour > 1) & (now.count < 2 * now.minimum), now.minimum, effort)
         order = np.lexsort((-now.mean, np.where(urgent, -1, effort)))
         sizes = now.look_sizes(first_look)
         return [(now.entries[index], int(sizes[index])) for index in order[(due | now.inherited)[order]]]
@@ -198,7 +204,7 @@ class Archive:
         """Forget the entries' episodes, so that each has to pass the test again, in full."""
         self.lessons.followed = self.lessons.overturned = 0
         self.entries = {
-            ticket: Entry(entry.evidence.emptied(), self.utility, float(entry.summary[1]))
+            ticket: Entry(entry.evidence.emptied(), self.utility, entry.mean)
             if entry.inherited or not only_inherited
             else entry
             for ticket, entry in self.entries.items()
@@ -210,12 +216,17 @@ class Archive:
         # Hope lasts longer where episodes are cheap, or where the set does not show that better can be had.
         patience = np.clip(20 / np.maximum(now.length, 1), 0.5 if len(now.members) > 1 else 1, 2.5)
         hope = now.mean + patience * now.error
+        credible = (now.favour > 1) & (now.promise - now.mean < ENTER * now.error)
+        hope += np.where(credible, now.promise - now.mean, 0) * BACKING / (BACKING + now.divisor)
         # A steady entry below a lucky leader's level may yet take the lead.
         needed = now.needed(hope - np.where(now.steady, now.low_level, now.level))
-        costly = np.isinf(needed) if not len(now.members) else needed > worth / np.maximum(now.length, 1)
+        costly = np.isinf(needed) if not len(now.members) else needed > now.favour * worth / np.maximum(now.length, 1)
         hopeless = np.where(now.tested, (costly & (needed > now.minimum)), hope < now.low_level)
         hopeless |= now.count >= MAX_EPISODES
         waiting = np.flatnonzero(~now.member & now.tested)
+        # Those that are behind are tested last, and must not fill the queue meanwhile.
+        behind = waiting[now.margin[waiting] < 0]
+        hopeless[behind[np.argsort(-hope[behind])[MAX_WAITING // 2 :]]] |= not len(now.members)
         if len(waiting) and len(now.members):
             hopeless[waiting] |= (now.separation(now.positions[waiting])[:, now.members] <= 1).any(1)
         # An entry that has slipped out of the set may only need more episodes, as after a catastrophe elsewhere.

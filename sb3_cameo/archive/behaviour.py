@@ -17,6 +17,8 @@ ACTION_WEIGHT = 0.3
 # The distance made by one (state, action) pair that one policy always visits and another never does.
 VISIT_WEIGHT = 0.18
 MAX_VISIT_WIDTH = 256
+# Behaviours within about this distance crowd each other.
+CROWD = 0.16
 
 
 class Behaviours:
@@ -57,6 +59,12 @@ class Behaviours:
         if features.n_states is None or features.n_actions is None:
             parts.append(ACTION_WEIGHT * _moments(features.actions(actions), lengths))
         return np.concatenate(parts, 1, dtype=np.float32)
+
+    def from_moments(self, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+        """The default descriptor, from the moments of the observation features and then the action features."""
+        width = self.features.observation_width
+        of_actions = ACTION_WEIGHT * np.hstack([means[:, width:], spreads[:, width:]])
+        return np.hstack([means[:, :width], spreads[:, :width], of_actions], dtype=np.float32)
 
     def scale(self, behaviours: np.ndarray) -> np.ndarray:
         """What to divide each coordinate by, given the behaviours in the set."""
@@ -105,6 +113,11 @@ def distances_to(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between every row of ``first`` and every row of ``second``."""
     return distances_to(second)(first)
+
+
+def crowding(squared: np.ndarray) -> np.ndarray:
+    """How many points are near, for each row of squared distances. Far ones count a little, so it falls all the way."""
+    return (1 / (1 + squared / CROWD**2)).sum(1)
 
 
 def _moments(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import Behaviours, distances_to
+from sb3_cameo.archive.behaviour import CROWD, Behaviours, crowding, distances_to
 from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
 from sb3_cameo.utility import CVaR, MeanReturn
 
@@ -33,8 +33,6 @@ LEADER_LUCK = 1.5
 MAX_LOOK_STEPS = 200_000
 # The gap to random policies counts for at most this many times the best policy's gross reward.
 GAP_LIMIT = 6
-# Behaviours within about this distance crowd each other.
-CROWD = 0.16
 # The ticket of the trained policy that `from_model` starts from.
 ANCHOR = 0
 
@@ -45,19 +43,26 @@ class Entry:
     A nominated policy.
 
     :param evidence: Its fresh episodes only. With none yet, the behaviour is the one seen in the search.
-    :param promise: Its score in the search, which only orders the queue
+    :param promise: Its score in the search, which plays no part in its passing
     :param inherited: How many of its episodes come from before the env was last replaced and are not yet confirmed
+    :param favour: How many times the usual cost its test may take. Above 1, its promise is a forecast to be believed.
     """
 
     evidence: Evidence
     utility: MeanReturn
     promise: float
     inherited: int = 0
+    favour: float = 1.0
 
     @cached_property
     def values(self) -> np.ndarray:
         """The utility's value of each episode."""
         return self.evidence.values(self.utility)
+
+    @property
+    def mean(self) -> float:
+        """Mean value of its episodes, or its promise before the first."""
+        return float(self.summary[1])
 
     @property
     def length(self) -> float:
@@ -74,7 +79,7 @@ class Entry:
         """The columns of ``Standings``."""
         outcomes = self.evidence.outcomes
         if not len(outcomes):
-            return np.array([0, self.promise, 0, -np.inf, 0, 0, 0, 0, 0, 0, 0])
+            return np.array([0, self.promise, 0, -np.inf, 0, 0, 0, 0, 0, 0, 0, self.promise, self.favour])
         means = outcomes.sum(0) / len(outcomes)
         tail = CVaR().values(self.evidence.net_returns(0))
         return np.array(
@@ -86,6 +91,8 @@ class Entry:
                 *_mean_and_squares(tail),
                 *_mean_and_squares(outcomes[:, COST]),
                 self.inherited,
+                self.promise,
+                self.favour,
             ]
         )
 
@@ -173,6 +180,7 @@ class Standings:
         columns = np.concatenate([entry.summary for entry in entries]).reshape(len(entries), -1).T.copy()
         self.count, self.mean, self.squares, self.worst, self.length, self._gross = columns[:6]
         self._tail, self._cost, self._n_inherited = columns[6:8], columns[8:10], columns[10]
+        self.promise, self.favour = columns[11:]
         self.tested, self.steady, self.inherited = self.count > 0, self.squares == 0, self._n_inherited > 0
         self.divisor = np.maximum(self.count, 1)
         self.minimum = np.clip(np.ceil(MIN_STEPS / np.maximum(self.length, 1)), MIN_EPISODES, MIN_EPISODES_IF_SHORT)
@@ -190,9 +198,11 @@ class Standings:
         flawless = (self.worst >= self.level) & (self.count >= self._flawless_count)
         self.passed = (self.count >= self.minimum) & (cleared | flawless)
         self.member = self.passed.copy()
-        # A policy that sets the level meets it, unless its mean may be hiding a catastrophe.
-        if self.reference is not None and self.leader is not None:
-            self.member[self.reference] |= not lessons.catastrophe or self.count[self.reference] >= MANY_EPISODES
+        # A policy that sets the level meets it, unless its mean may be hiding a catastrophe or is lost in the noise.
+        if (index := self.reference) is not None and self.leader is not None:
+            stands_out = self.anchor[index] or self.mean[index] - standard.baseline >= np.sqrt(self.pooled)
+            credible = not lessons.catastrophe and (stands_out or self.error[index] <= self.slack)
+            self.member[index] |= credible or self.count[index] >= MANY_EPISODES
         self.members = np.flatnonzero(self.member)
         self.admitted = frozenset(tickets[index] for index in self.members.tolist())
         #: The member with the highest mean or, with no members, the leader.
@@ -296,8 +306,8 @@ class Standings:
         return float(np.clip(np.sqrt(np.partition(distances, 1)[1]) / CROWD, 1 / 3, 2)) if len(distances) > 1 else 1.0
 
     def crowding(self, positions: np.ndarray) -> np.ndarray:
-        """How many entries are near each scaled behaviour. Far ones count a little, so it falls all the way out."""
-        return (1 / (1 + self._distances(positions) / CROWD**2)).sum(1)
+        """How many entries are near each scaled behaviour."""
+        return crowding(self._distances(positions))
 
     def safety(self, errors: float) -> np.ndarray:
         """Each entry's CVaR or, where a cost has been seen, minus its cost, moved by this many standard errors."""

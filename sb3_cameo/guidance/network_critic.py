@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from sb3_cameo.guidance.critic import Critic
-from sb3_cameo.guidance.gradients import Adam, Dense, Pass, differenced, relu
+from sb3_cameo.guidance.gradients import Adam, Dense, Pass, dense, differenced, new_networks, relu
 from sb3_cameo.policies.basis import Basis, input_statistics
 from sb3_cameo.policies.spaces import squashing
 from sb3_cameo.rollouts import Ending, Episode
@@ -121,14 +120,10 @@ class NetworkCritic(Critic):
         self.basis = replace(self.basis, mean=mean, scale=scale)
         self._factors = Basis.unit(actor).factors.astype(np.float32)
         first, last = (actor.n_inputs, n_actions) if self.discrete else (actor.n_inputs + n_actions, 1)
-        shapes = [(n_in + 1, n_out) for n_in, n_out in pairwise([first, *NET_ARCH, last])]
-        initial = [self.rng.uniform(-1, 1, rows * columns) / np.sqrt(rows - 1) for rows, columns in shapes]
-        vectors, ends = np.tile(np.concatenate(initial, dtype=np.float32), (3, 1)), np.cumsum([len(i) for i in initial])
-        self._parameters, self._target_parameters, self._gradient = vectors
-        self._network, self._target, self._gradient_layers = (
-            _dense([part.reshape(shape) for part, shape in zip(np.split(vector, ends[:-1]), shapes, strict=True)])
-            for vector in vectors
+        vectors, (self._network, self._target, self._gradient_layers) = new_networks(
+            self.rng, [first, *NET_ARCH, last], 3
         )
+        self._parameters, self._target_parameters, self._gradient = vectors
         self._students = students.astype(np.float32)
         self._student_activations = [differenced(layer.activations) for layer in actor.layers]
         self._optimizer = Adam(self._parameters, LEARNING_RATE)
@@ -176,18 +171,14 @@ class NetworkCritic(Critic):
             # The small pull to zero keeps tanh from saturating, where no gradient is left.
             slopes = 2e-4 / outputs.shape[2] * outputs - rises * (1 - self._squashed * np.square(actions))
         gradient = np.empty_like(self._students)
-        students.back(slopes / len(inputs), _dense(self.basis.actor.matrices(gradient)))
+        students.back(slopes / len(inputs), dense(self.basis.actor.matrices(gradient)))
         self._student_optimizer.step(gradient * self._factors)
 
     def _run_students(self, students: np.ndarray, inputs: np.ndarray) -> Pass:
-        return Pass(_dense(self.basis.actor.matrices(students * self._factors)), self._student_activations, inputs)
+        return Pass(dense(self.basis.actor.matrices(students * self._factors)), self._student_activations, inputs)
 
     def _actions(self, outputs: np.ndarray) -> np.ndarray:
         return np.where(self._squashed, np.tanh(outputs), outputs)
-
-
-def _dense(matrices: list[np.ndarray]) -> list[Dense]:
-    return [(matrix[..., :-1, :], matrix[..., -1:, :]) for matrix in matrices]
 
 
 def _softmax(values: np.ndarray) -> np.ndarray:

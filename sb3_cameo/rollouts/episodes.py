@@ -36,6 +36,10 @@ class Transitions(NamedTuple):
     next_observations: np.ndarray
     terminated: np.ndarray
 
+    def copy(self) -> "Transitions":
+        """The same steps in memory of their own."""
+        return Transitions(*(column.copy() for column in self))
+
     @staticmethod
     def join(parts: Sequence["Transitions"]) -> "Transitions":
         """All the rows of ``parts``, in order."""

@@ -38,6 +38,7 @@ class Features:
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes, self._start = choices(space)
             self._offsets = np.cumsum(sizes) - sizes - self._start
+            self._choices = self._start[0] + np.arange(sizes[0])[:, None]
 
     def observations(self, observations: np.ndarray) -> np.ndarray:
         """Standardised or one-hot observations, projected down if they are wider than ``MAX_WIDTH``."""
@@ -53,6 +54,8 @@ class Features:
             return ((flat - self._middle) / self._half_width).astype(np.float32)
         if isinstance(self.action_space, spaces.MultiBinary):
             return flat.astype(np.float32)
+        if self.n_actions is not None:
+            return (self._choices == flat.T).astype(np.float32).T
         one_hot = np.zeros((len(flat), self.action_width), np.float32)
         one_hot[np.arange(len(flat))[:, None], flat + self._offsets] = 1
         return one_hot

@@ -161,6 +161,12 @@ class AdaptiveChains(Chains):
             if state is not None and state.ticket == evidence.ticket:
                 self.states[chain] = evidence
 
+    def consider(self, evidence: Evidence) -> None:
+        """Put a policy from elsewhere in place of a climbing chain's state, if it did better."""
+        state = self.states[chain := self.rng.integers(max((~self.spreading).sum(), 1))]
+        if state is not None and self.score(evidence, self.spread) > self.score(state, self.spread):
+            self.states[chain] = evidence
+
     def follow_verdicts(self, trials: Sequence[Trial], archive: Archive) -> None:
         """Credit each spreading move with the members that it gave, and charge it for their tests."""
         mixture, now = self.mixtures[SPREAD], archive.standings

@@ -7,7 +7,6 @@ import numpy as np
 
 from sb3_cameo.archive.evidence import LENGTH, Evidence
 from sb3_cameo.curiosity import Curiosity
-from sb3_cameo.guidance import Context
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
 from sb3_cameo.guidance.critic import Critic
 from sb3_cameo.mcmc.acceptance import delayed_correction, draw_thresholds
@@ -15,6 +14,7 @@ from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Transitions
+from sb3_cameo.search.offspring import offspring
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.trials import Purpose, Trial
 
@@ -125,34 +125,20 @@ class Chains:
         return Trial(Purpose.START, self.new_ticket(), weights, size, chain=chain, random=True)
 
     def _candidates(self, chains: np.ndarray, size: int) -> list[Trial]:
-        bases, starts = self.bases, np.array([self._state(chain).weights for chain in chains])
-        groups = self._roles(chains) * len(bases) + (self.basis.nearest_variants(starts) if len(bases) > 1 else 0)
-        trials = []
-        for group in sorted(set(groups.tolist())):
-            role, variant = divmod(group, len(bases))
-            trials += self._move(chains[groups == group].tolist(), role, bases[variant], size)
-        return trials
-
-    def _move(self, movers: list[int], role: int, basis: Basis, size: int) -> list[Trial]:
-        """A candidate for each of these chains, which share a mixture and a basis, unless a screen turns it down."""
-        parents, mixture, bases = [self._state(chain) for chain in movers], self.mixtures[role], self.bases
-        positions = basis.to_positions(np.array([parent.weights for parent in parents]))
-        if (unused := basis.factors == 0).any():
-            # Coordinates that stand for no weight would read as zero, and the prior ratio would count their move.
-            positions[:, unused] = self.settings.prior.initial(self.rng, (len(movers), int(unused.sum())))
-        population = basis.to_positions(np.array([state.weights for state in self.states if state is not None]))
-        context = Context(basis, [parent.path for parent in parents], population, self.critic)
-        candidates, log_ratios, arms = mixture.propose(self.rng, positions, context)
-        weights, thresholds = basis.to_weights(candidates), draw_thresholds(self.rng, log_ratios)
-        if len(bases) > 1:
-            for row in np.flatnonzero(mixture.forgets[arms]).tolist():
-                weights[row] = bases[self.rng.integers(len(bases))].to_weights(candidates[row])
-        jumps, trials = np.linalg.norm(candidates - positions, axis=1), []
-        for row, chain in enumerate(movers):
-            trial = Trial(Purpose.CANDIDATE, self.new_ticket(), weights[row].copy(), size, chain=chain, jump=jumps[row])
-            trial.threshold, trial.log_ratio, trial.source = thresholds[row], log_ratios[row], (role, arms[row])
-            if self.bootstrap is None or self._screen(self.bootstrap, trial):
-                trials.append(trial)
+        """A candidate for each of these chains, unless a screen turns it down."""
+        roles, trials = self._roles(chains), []
+        population = np.array([state.weights for state in self.states if state is not None])
+        for role in sorted(set(roles.tolist())):
+            movers = chains[roles == role].tolist()
+            parents = [self._state(chain) for chain in movers]
+            made = offspring(self.rng, self.mixtures[role], self.bases, parents, population, self.critic)
+            thresholds = draw_thresholds(self.rng, made.log_ratios)
+            for row, chain in enumerate(movers):
+                trial = Trial(Purpose.CANDIDATE, self.new_ticket(), made.weights[row].copy(), size, chain=chain)
+                trial.threshold, trial.log_ratio = thresholds[row], made.log_ratios[row]
+                trial.source, trial.jump = (role, made.arms[row]), made.jumps[row]
+                if self.bootstrap is None or self._screen(self.bootstrap, trial):
+                    trials.append(trial)
         return trials
 
     def _screen(self, critic: BootstrapCritic, trial: Trial) -> bool:

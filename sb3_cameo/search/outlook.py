@@ -43,7 +43,7 @@ class Outlook:
         if target is not None:
             return None if len(now.members) else f"{best} is not safely above target_return={target:g}"
         if not len(now.members):
-            return f"{best} may be luck, since this env has rare, large losses"
+            return f"{best} may be luck, since this env has rare, large losses or very noisy returns"
         if self.from_trained:
             return None
         if self.hint is not None and now.best_mean < self.hint - now.rounding:

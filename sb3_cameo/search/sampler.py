@@ -21,11 +21,12 @@ from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.forecast import plausible
 from sb3_cameo.search.outlook import A_FEW, SPREADING_UNSOLVED, Outlook
 from sb3_cameo.search.progress import Progress
+from sb3_cameo.search.rehearser import Rehearser
 from sb3_cameo.search.scouts import Scouts
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
 from sb3_cameo.search.trials import Purpose, Trial
-from sb3_cameo.search.tutor import Tutor
+from sb3_cameo.search.tutor import Tutor, thrift_of
 from sb3_cameo.search.warm_up import Baseline, WarmUp
 
 MAX_POLICIES = 10_000
@@ -37,6 +38,8 @@ BATCH_STEPS, MIN_BATCH, MAX_BATCH = 1200, 4, 64
 SMALL_ARCHIVE = 300
 # A test is worth this share of what a member has cost so far.
 WORTH = 0.4
+# While the learned model supplies nominees, the chains keep this much of their least share of a batch.
+CHAINS_BESIDE_MODEL = 0.12
 # Random policies run to measure a baseline that the warm-up did not give.
 N_BASELINE = 8
 
@@ -75,6 +78,8 @@ class Sampler:
         #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
         self.summariser = Summariser()
         self._width = self._batch = 1
+        #: None during the warm-up, and where no model of the env is learned. It is not saved.
+        self.rehearser: Rehearser | None = None
         self.forget_jobs()
 
     @property
@@ -107,10 +112,11 @@ class Sampler:
             self.archive.settle()
 
     def doubt_scores(self) -> None:
-        """The env may have changed: measure the chains again, and confirm the members."""
+        """The env may have changed: measure the chains again, confirm the members, and learn a new model."""
         self.chains.stale[:] = True
         if self.archive is not None:
             self.archive.doubt()
+            self.rehearser = Rehearser.for_search(self.chains, self.archive.behaviours)
         self.forget_jobs()
 
     def adopt(self, same_encoder: bool) -> None:
@@ -136,11 +142,17 @@ class Sampler:
         growth = max(1, len(self.archive.entries) / SMALL_ARCHIVE)
         self._batch = size = max(size, int(growth * np.clip(BATCH_STEPS / self.mean_length, MIN_BATCH, MAX_BATCH)))
         trials, self._continued = self._continued + self._side_trials(), []
+        if self.rehearser is not None:
+            trials += self.rehearser.suggest(self.archive, self.outlook, self.examiner, size)
         under_way = {trial.ticket for trial in self._trials.values() if trial.purpose is Purpose.TEST}
         trials += self.examiner.tests(self.archive, under_way, size, self.mean_length, width)
         if isinstance(self.chains, AdaptiveChains):
             self.chains.adapt(self.standings, self.baseline.returns, self.outlook.spreading_share())
-        trials += self.chains.propose(max(size - sum(trial.size for trial in trials), 1 + size // 8))
+        least = 1 + size // 8
+        if self.rehearser is not None and self.rehearser.supplying:
+            least = self.rng.binomial(least, CHAINS_BESIDE_MODEL)
+        if n_episodes := max(size - sum(trial.size for trial in trials), least):
+            trials += self.chains.propose(n_episodes)
         return self._issue(trials)
 
     def tell(self, episodes: Sequence[Summary]) -> None:
@@ -178,7 +190,8 @@ class Sampler:
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
         standard = Standard(settings.target_return, settings.tolerance, self.baseline.poor)
         behaviours = Behaviours(features, settings.behaviour)
-        self.summariser = Summariser(behaviours, whole=chains.critic is not None)
+        self.rehearser = Rehearser.for_search(chains, behaviours)
+        self.summariser = Summariser(behaviours, whole=chains.critic is not None or self.rehearser is not None)
         return Archive(standard, settings.utility, behaviours, self.actor, capacity)
 
     def _warm(self, trials: list[Trial]) -> None:
@@ -227,14 +240,16 @@ class Sampler:
         batch_steps = max(BATCH_STEPS, max(self._width, self._batch) * self.mean_length)
         self.examiner.earn(sum(t.steps for t in searches), sum(t.steps for t in trials), spreading, batch_steps)
         self._scouts.earn(trials, goal_met)
-        if (whole := self._tutor.teach(trials, self.progress, goal_met, self._width)) != self.summariser.whole:
+        thrift, modelled = thrift_of(self._width), self.rehearser is not None
+        whole = self._tutor.teach(trials, self.progress, goal_met, thrift, modelled) or modelled
+        if whole != self.summariser.whole:
             self.summariser = replace(self.summariser, whole=whole)
 
         continued = self.chains.judge(searches)
         self._continued += continued
         nominees = [
             trial.evidence
-            for trial in searches
+            for trial in searches + [trial for trial in trials if trial.purpose is Purpose.HUNCH]
             if trial.evidence is not None and trial not in continued and trial.episodes[-1].ending != Ending.ABANDONED
         ]
         archive.standard = replace(archive.standard, baseline=self.baseline.poor)
@@ -250,6 +265,8 @@ class Sampler:
             self.progress.update(archive.standings)
             if isinstance(self.chains, AdaptiveChains):
                 self.chains.follow_verdicts(trials, archive)
+            if self.rehearser is not None:
+                self.rehearser.follow(trials, archive, price, thrift)
 
     def _weigh(self, archive: Archive, trials: list[Trial]) -> None:
         """Turn episodes into evidence: the archive's for a test, and otherwise the trial's own."""

@@ -39,6 +39,7 @@ class Settings:
     prior: Prior
     moves: Sequence[Move]
     bootstrap: Bootstrap | None
+    rehearsal: float
     #: The temperature if it is a number. Chains are then plain Metropolis chains that do not interact.
     fixed_temperature: float | None = field(init=False)
 
@@ -46,6 +47,7 @@ class Settings:
         if self.target_return is not None:
             self.target_return = check_number("target_return", self.target_return)
         self.tolerance = check_number("tolerance", self.tolerance, 0, 1)
+        self.rehearsal = check_number("rehearsal", self.rehearsal, 0)
         self.n_chains = check_integer("n_chains", self.n_chains)
         if self.max_episode_steps is not None:
             self.max_episode_steps = check_integer("max_episode_steps", self.max_episode_steps)

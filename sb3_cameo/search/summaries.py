@@ -68,5 +68,4 @@ class Summariser:
 def first_evidence(ticket: int, weights: np.ndarray, summary: Summary) -> Evidence:
     """A policy's evidence from one episode. It is copied, since a summary shares memory with its whole batch."""
     assert summary.behaviour is not None
-    path = Transitions(*(column.copy() for column in summary.path))
-    return Evidence(ticket, weights, summary.outcome[None].copy(), summary.behaviour.copy(), path)
+    return Evidence(ticket, weights, summary.outcome[None].copy(), summary.behaviour.copy(), summary.path.copy())

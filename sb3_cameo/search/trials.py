@@ -19,6 +19,7 @@ class Purpose(Enum):
     CANDIDATE = auto()
     TEST = auto()  # fresh episodes for the archive
     PROBE = auto()  # a draw of the generator
+    HUNCH = auto()  # a policy that is climbing on the learned model
     SCOUT = auto()  # a short run towards actions that the table critic has not seen
 
 

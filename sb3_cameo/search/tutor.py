@@ -13,7 +13,14 @@ from sb3_cameo.search.trials import Purpose, Trial
 
 # A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
 CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
+# Beside a learned model, which is often enough, it starts after this many.
+CRITIC_AFTER_MODEL = 100_000
 MANY_ENVS = 16
+
+
+def thrift_of(width: int) -> float:
+    """Many envs make steps cheap, so networks get this many times less work for each."""
+    return float(max(1, width / MANY_ENVS) ** 0.5)
 
 
 class Tutor:
@@ -23,10 +30,13 @@ class Tutor:
         self.chains = chains
         self._updates_due = 0.0
 
-    def teach(self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, width: int) -> bool:
+    def teach(
+        self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, thrift: float, modelled: bool
+    ) -> bool:
         """
         :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
-        :param width: The number of envs. Many make steps cheap, so the network waits for more between updates.
+        :param thrift: What to divide the updates by
+        :param modelled: Whether a model of the env is being learned too
         :return: Whether the critic wants further episodes
         """
         critic = self.chains.critic
@@ -42,7 +52,7 @@ class Tutor:
         # Tests repeat one policy, which teaches a network little.
         searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
         critic.observe([episode for trial in searches for episode in trial.whole_episodes])
-        if progress.steps > CRITIC_AFTER * (thrift := max(1, width / MANY_ENVS) ** 0.5):
+        if progress.steps > (CRITIC_AFTER_MODEL if modelled else CRITIC_AFTER) * thrift:
             effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[CLIMB].share_of(GuidedMove), 0.2, 1)
             self._updates_due += effort * sum(trial.steps for trial in searches) / (STEPS_PER_UPDATE * thrift)
         incumbents = [state.weights for state in self.chains.states if state is not None]

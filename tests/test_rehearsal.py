@@ -1,0 +1,233 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_cameo import CAMEO, MeanReturn
+from sb3_cameo.archive.behaviour import Behaviours, squared_distances
+from sb3_cameo.policies.basis import Basis
+from sb3_cameo.rehearsal import breeder, dynamics, replay
+from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
+from sb3_cameo.rehearsal.imagination import imagine
+from sb3_cameo.rehearsal.prospects import Prospect, Simulator, farthest, positions_of
+from sb3_cameo.rehearsal.walkers import BROOD, Aim, Walker
+from sb3_cameo.rollouts import Ending, Episode
+from sb3_cameo.rollouts.features import Features
+from sb3_cameo.search import rehearser
+from tests.envs import mean_return
+
+LIMIT = 30
+
+
+class Slide(gym.Env):
+    """A point on a line. Each step pays its distance from the centre, and going past 1 ends the episode with a fine."""
+
+    observation_space, action_space = spaces.Box(-2, 2, (2,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.time = np.array([self.np_random.uniform(-0.1, 0.1), 0], np.float32), 0
+        return self.state, {}
+
+    def step(self, action):
+        self.state, reward, fell = self.physics(*self.state, action[0])
+        self.time += 1
+        return self.state, float(reward), bool(fell), self.time == LIMIT, {}
+
+    @staticmethod
+    def physics(place, speed, push):
+        speed = 0.5 * speed + 0.1 * push
+        fell = np.abs(place := place + speed) > 1
+        return np.array([place, speed], np.float32), np.where(fell, -5, np.abs(place)), fell
+
+
+class Exact(Dynamics):
+    """Slide's own physics."""
+
+    def move(self, inputs, out):
+        out[:] = Slide.physics(*inputs[:3])[0]
+
+    def judge(self, inputs):
+        _, rewards, fell = Slide.physics(*inputs[2:5])
+        return rewards, fell, np.zeros_like(fell)
+
+
+def play(actor, weights, start=None, seed=0):
+    env = Slide()
+    observations, actions, rewards, fell, out_of_time = [env.reset(seed=seed)[0]], [], [], False, False
+    if start is not None:
+        observations[0] = env.state = start
+    while not (fell or out_of_time):
+        actions.append(actor.decode(actor.outputs(weights[None], observations[-1][None, None])[0])[0])
+        observation, reward, fell, out_of_time, _ = env.step(actions[-1])
+        observations.append(observation)
+        rewards.append(reward)
+    ending = Ending.TERMINATED if fell else Ending.TRUNCATED
+    return Episode(0, np.array(observations), np.array(actions), np.array(rewards), sum(rewards), ending, np.nan, 0)
+
+
+@pytest.fixture(scope="module")
+def world():
+    actor = CAMEO("MlpPolicy", Slide())._sampler.actor
+    basis = Basis(actor, np.array([0.1, 0]), np.array([0.5, 0.1]), np.zeros(actor.n_weights, np.float32))
+    weights = basis.to_weights(np.random.default_rng(0).standard_normal((260, actor.n_weights)))
+    return basis, weights, [play(actor, vector, seed=seed) for seed, vector in enumerate(weights)]
+
+
+def model_of(world, kind=Dynamics):
+    model = kind(Features(world[0]), np.random.default_rng(1))
+    model.replay.observe(world[2][:200])
+    return model
+
+
+def test_on_an_exact_model_imagined_episodes_are_the_real_ones(world):
+    basis, weights, episodes = world
+    model, starts = model_of(world, Exact), np.array([episode.observations[0] for episode in episodes])
+    seen = imagine(model, basis.actor, weights, starts, np.full(len(weights), -np.inf))
+    assert {episode.ending for episode in episodes} == {Ending.TERMINATED, Ending.TRUNCATED}
+    behaviours = Behaviours(model.features)
+    alike = np.abs(behaviours.from_moments(seen.means, seen.spreads) - behaviours.describe(episodes)).max(1) < 0.01
+    alike &= np.abs(seen.returns - [episode.total_reward for episode in episodes]) < 0.01
+    # A few policies are chaotic, and rounding differs.
+    assert alike.mean() > 0.97
+    assert seen.lengths.tolist() == [len(episode.rewards) for episode in episodes]
+
+
+def test_an_episode_that_is_given_up_counts_as_worse_than_its_floor(world):
+    class Costly(Exact):
+        def judge(self, inputs):
+            never = np.zeros(inputs.shape[1], bool)
+            return np.full(len(never), -1.0), never, never
+
+    basis, weights, _ = world
+    model = model_of(world, Costly)
+    seen = imagine(model, basis.actor, weights[:3], model.replay.draw_starts(4)[:3], np.array([-np.inf, -10, -22]))
+    assert seen.lengths.tolist() == [LIMIT, 16, 24] and seen.returns.tolist() == [-LIMIT, -16, -LIMIT]
+
+
+def test_the_learned_model_forecasts_policies_that_it_has_not_seen(world):
+    basis, weights, episodes = world
+    model = model_of(world)
+    model.train(600)
+    starts = np.array([episode.observations[0] for episode in episodes[200:]])
+    seen = imagine(model, basis.actor, weights[200:], starts, np.full(len(starts), -np.inf))
+    real = np.array([episode.total_reward for episode in episodes[200:]])
+    assert real.std() > 5 and np.quantile(np.abs(seen.returns - real), 0.8) < 1
+
+
+def test_more_episodes_than_one_pass_holds_keep_their_owners(world):
+    basis, weights, _ = world
+    model = model_of(world, Exact)
+    simulator = Simulator(model, basis.actor, Behaviours(model.features), MeanReturn())
+    start = np.array([0.05, 0], np.float32)
+    model.replay.draw_starts = lambda n: np.tile(start, (n, 1))
+    prospects = simulator.appraise(weights[:40], np.full(40, -np.inf), 32)
+    assert MAX_COLUMNS < 40 * 32 and simulator.work > 0
+    real = [play(basis.actor, vector, start).total_reward for vector in weights[:40]]
+    assert [prospect.mean for prospect in prospects] == pytest.approx(real, abs=0.05)
+
+
+def test_bounds_tell_walls_clamps_and_open_ends():
+    rng = np.random.default_rng(0)
+    following = np.column_stack([rng.uniform(-1, 1.2, 500), np.maximum(rng.uniform(-1, 1, 500), 0)])
+    ended = following[:, 0] > 1
+    following[ended, 1] = 0.5
+    steps = replay.Steps(np.full((500, 3), 0.5), following, np.zeros(500), ended)
+    clamps, walls, fence = dynamics._bounds(steps)[..., 0]
+    assert walls == pytest.approx(np.array([[-np.inf, -np.inf], [1, np.inf]]), abs=0.02)
+    assert clamps[0, 1] == 0 and clamps[0, 0] < fence[0, 0] < -1 and clamps[1, 1] > fence[1, 1] > 1
+
+
+def test_replay_is_bounded_and_its_starts_balance(world, monkeypatch):
+    monkeypatch.setattr(replay, "N_STEPS", 500)
+    monkeypatch.setattr(replay, "N_ENDINGS", 50)
+    store = model_of(world).replay
+    steps = store.all()
+    assert len(steps.rewards) == 550 and store.horizon == LIMIT and store.informative
+    assert steps.following == pytest.approx(Slide.physics(*steps.inputs.T)[0].T, abs=1e-5)
+    assert np.array_equal(steps.ended, steps.rewards == -5) and steps.ended.any()
+    places = store.draw_starts(200)[:, 0]
+    assert places.reshape(-1, 2).mean(1).std() < places.std() / 5
+
+
+def test_a_walker_climbs_and_widens_on_a_plateau(world):
+    basis, rng = world[0], np.random.default_rng(0)
+    goal = rng.standard_normal(basis.actor.n_weights)
+    walker = Walker(Aim.REFINE, basis, rng.standard_normal(len(goal)), 0.1, 1)
+    for _ in range(60):
+        walker.advance(np.zeros(BROOD), np.square(basis.to_positions(walker.children(rng)) - goal).sum(1))
+    assert np.square(walker.position - goal).mean() < 0.1
+    position, step = walker.position, walker.step
+    walker.children(rng)
+    walker.advance(np.zeros(BROOD), np.zeros(BROOD))
+    assert walker.position is position and walker.step == 2 * step
+
+
+def test_thinning_and_choosing_keep_the_best_and_the_far(monkeypatch):
+    monkeypatch.setattr(breeder, "MAX_SOLVERS", 30)
+    rng, scale = np.random.default_rng(0), np.ones(2)
+    points = np.vstack([rng.normal(0, 0.2, (200, 2)), [[5, 5]]])
+    prospects = [Prospect(8, 1, point, -float(index), 0, 1, point) for index, point in enumerate(points)]
+    kept = breeder._thinned(prospects, scale)
+    distances = squared_distances(positions_of(kept, scale), positions_of(kept, scale)) + np.eye(30)
+    assert kept[0] is prospects[0] and kept[-1] is prospects[-1] and distances.min() > 0.08**2
+    assert farthest(points, points[:1], 5, least=1) == [200]
+    assert farthest(points[:0], points, 5) == []
+
+
+def learn(env, steps, **kwargs):
+    return CAMEO("MlpPolicy", make_vec_env(env, 8), **{"seed": 0} | kwargs).learn(steps)
+
+
+def test_rehearsal_finds_more_policies_and_both_ways():
+    with_model, without = (learn(Slide, 30_000, target_return=24, rehearsal=rate) for rate in (60, 0))
+    assert without._sampler.rehearser is None and with_model._sampler.n_members > 2 * without._sampler.n_members
+    sides = [np.sign(record.behaviour[0]) for record in with_model.records()]
+    assert set(sides) == {-1, 1}
+    assert min(mean_return(policy, Slide(), 30) for policy in with_model.sample_policies(8)) > 23.5
+
+
+def test_a_model_that_is_wrong_admits_nothing_and_loses_its_share(monkeypatch):
+    judge = Dynamics.judge
+
+    def flatter(model, inputs):
+        rewards, ended, strayed = judge(model, inputs)
+        return np.ones_like(rewards), ended, strayed
+
+    monkeypatch.setattr(Dynamics, "judge", flatter)
+    model = learn(Slide, 60_000, target_return=24)
+    state = model._sampler.rehearser
+    assert state.trust < rehearser.FAIR_TRUST and state.simulator.work < 0.7 * model.rehearsal * model.num_timesteps
+    assert min(mean_return(policy, Slide(), 30) for policy in model.sample_policies()[:10]) > 23.5
+
+
+def test_the_same_seed_gives_the_same_set_and_a_loaded_model_learns_a_new_model(tmp_path):
+    first, second = (learn(Slide, 9000, target_return=15) for _ in range(2))
+    assert first._sampler.rehearser._sent
+    assert [record.mean_return for record in first.records()] == [record.mean_return for record in second.records()]
+    first.save(tmp_path / "model")
+    loaded = CAMEO.load(tmp_path / "model", Slide())
+    assert loaded._sampler.n_members == first._sampler.n_members and not loaded._sampler.rehearser.model.version
+    assert loaded.learn(6000)._sampler.rehearser.model.version
+    assert CAMEO.load(tmp_path / "model", rehearsal=0)._sampler.rehearser is None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 1.0},
+        {"behaviour": lambda episode: [len(episode.rewards)]},
+        {"cost": lambda info: 0, "utility": MeanReturn(cost_weight=1)},
+        {"policy_kwargs": {"net_arch": [128, 128]}},
+    ],
+)
+def test_no_model_is_learned_where_it_cannot_apply(settings):
+    sampler = learn(Slide, 1000, **settings)._sampler
+    assert sampler.archive is not None and sampler.rehearser is None
+
+
+@pytest.mark.parametrize("value", [-1, np.nan, np.inf, "yes", None])
+def test_bad_rehearsal_is_refused(value):
+    with pytest.raises(ValueError, match="rehearsal"):
+        CAMEO("MlpPolicy", Slide(), rehearsal=value)
