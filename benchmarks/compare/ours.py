@@ -13,8 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.compare.recorder import Recorder
 from benchmarks.scoring import Verdict
 from benchmarks.tasks import Task
-from sb3_cameo import CAMEO, presets
-from sb3_cameo.mcmc.moves import CrankNicolson
+from sb3_cameo import CAMEO, CrankNicolson, DifferentialEvolution, GuidedMove, LocalMove, presets
 from sb3_cameo.search.settings import DEFAULT_MOVES
 
 SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
@@ -24,15 +23,14 @@ SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     # The rest is CAMEO's, including the few steps that it spends on draws of its generator, which never join the set.
     "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None, "rehearsal": 0},
 }
-_NAMED_MOVES = dict(zip(("blend", "block", "evolution", "local", "guided"), DEFAULT_MOVES, strict=True))
-#: The default, less one of its parts.
+#: The default, less one of its parts or with the optional moves.
 ABLATIONS: dict[str, Callable[[], dict[str, Any]]] = {
     "no-rehearsal": partial(dict, rehearsal=0),
     "no-curiosity": partial(dict, curiosity=None),
-    **{
-        f"no-{name}": partial(dict, moves=[move for move in DEFAULT_MOVES if move is not dropped])
-        for name, dropped in _NAMED_MOVES.items()
-    },
+    "no-local": partial(dict, moves=[CrankNicolson(), GuidedMove()]),
+    "no-guided": partial(dict, moves=[CrankNicolson(), LocalMove()]),
+    "no-local-or-guided": partial(dict, moves=[CrankNicolson()]),
+    "more-moves": partial(dict, moves=[*DEFAULT_MOVES, CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution()]),
 }
 SETTINGS |= ABLATIONS
 #: Each kind of env object, and its default width.

@@ -8,19 +8,13 @@ from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
-from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move
+from sb3_cameo.mcmc.moves import CrankNicolson, Move
 from sb3_cameo.mcmc.priors import GaussianPrior, Prior
 from sb3_cameo.rollouts.engine import Cost
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
-DEFAULT_MOVES = (
-    CrankNicolson(),
-    CrankNicolson((0.5, 1.0), share=0.1),
-    DifferentialEvolution(),
-    LocalMove(),
-    GuidedMove(),
-)
+DEFAULT_MOVES = (CrankNicolson(), LocalMove(), GuidedMove())
 
 
 @dataclass
