@@ -2,9 +2,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from torch import nn
 
-from sb3_cameo import CAMEO, MeanReturn
+from sb3_cameo import CAMEO, CVaR, MeanReturn
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rehearsal import breeder, dynamics, replay
@@ -231,3 +233,62 @@ def test_no_model_is_learned_where_it_cannot_apply(settings):
 def test_bad_rehearsal_is_refused(value):
     with pytest.raises(ValueError, match="rehearsal"):
         CAMEO("MlpPolicy", Slide(), rehearsal=value)
+
+
+class Odd(gym.Env):
+    """Any spaces. Observations are random, and the reward depends on the action."""
+
+    def __init__(self, observation_space, action_space, length=10, unit=1.0):
+        self.observation_space, self.action_space, self.length, self.unit = (
+            observation_space,
+            action_space,
+            length,
+            unit,
+        )
+        observation_space.seed(0)
+        self.shown = [observation_space.sample() for _ in range(16)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.shown[self.np_random.integers(16)], {}
+
+    def step(self, action):
+        self.time += 1
+        reward = -self.unit * float(np.abs(np.asarray(action, float) - 1).sum())
+        return self.shown[self.np_random.integers(16)], reward, self.time == self.length, False, {}
+
+
+def box(high, shape=(2,), dtype=np.float32):
+    return spaces.Box(-high, high, shape, dtype)
+
+
+ODD = {
+    "offset choices": (lambda: Odd(box(1), spaces.Discrete(3, start=-1)), {}),
+    "several choices": (lambda: Odd(spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([2, 3])), {}),
+    "bits": (lambda: Odd(spaces.MultiBinary(3), spaces.MultiBinary(2)), {"utility": CVaR()}),
+    "dict": (lambda: Odd(spaces.Dict(a=box(1), b=spaces.Discrete(2)), box(2, (2, 2))), {"policy": "MultiInputPolicy"}),
+    "unbounded": (lambda: Odd(box(np.inf, dtype=np.float64), box(np.inf)), {"policy": "LinearPolicy"}),
+    "huge": (lambda: Odd(box(1e15), box(2), unit=1e15), {"policy_kwargs": {"activation_fn": nn.ReLU}}),
+    "tiny": (lambda: Odd(box(1e-15), box(2), unit=1e-15), {"n_chains": 1}),
+    "one constant step": (lambda: Odd(box(0), spaces.Discrete(2), length=1), {"target_return": -0.5}),
+}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", ODD)
+def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
+    monkeypatch.setattr(rehearser, "FIRST_LESSON", 500)
+    monkeypatch.setattr(rehearser, "LESSON_UPDATES", 100)
+    make, settings = ODD[name]
+    model = CAMEO(**{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "seed": 0} | settings).learn(2500)
+    appraised = [walker.latest for walker in model._sampler.rehearser.breeder.walkers]
+    assert appraised and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in appraised)
+
+
+def test_rehearsal_goes_through_the_shared_layers_of_a_trained_model():
+    trained = PPO("MlpPolicy", Slide(), seed=0)
+    trained.policy.action_net.weight.data *= 1000  # an untrained policy barely acts, and the search is to its scale
+    model = CAMEO.from_model(trained, make_vec_env(Slide, 4), target_return=3, seed=0).learn(15_000)
+    assert model._sampler.rehearser._sent.keys() & model._sampler.archive.admitted
+    assert mean_return(model.policy, Slide(), 10) > 3 > mean_return(trained.policy, Slide(), 10)

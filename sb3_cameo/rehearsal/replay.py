@@ -82,8 +82,9 @@ class Replay:
         lengths = np.array([len(episode.rewards) for episode in episodes])
         endings = np.array([episode.ending for episode in episodes])
         self._longest = max(self._longest, int(lengths.max()))
-        cut = (endings == Ending.TRUNCATED) | (endings == Ending.CAPPED)
-        self._limit = int(lengths[cut].max(initial=0)) or self._limit
+        # CAMEO's cap can fall, while an env may truncate some episodes before its limit.
+        capped, truncated = (int(lengths[endings == end].max(initial=0)) for end in (Ending.CAPPED, Ending.TRUNCATED))
+        self._limit = capped or max(self._limit, truncated)
 
         owners, terminated = np.arange(len(episodes)).repeat(lengths), endings == Ending.TERMINATED
         left = np.where(terminated[owners], lengths.cumsum()[owners] - np.arange(len(owners)), np.inf)

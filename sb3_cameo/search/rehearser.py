@@ -21,8 +21,8 @@ from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.outlook import A_FEW, Outlook
 from sb3_cameo.search.trials import Purpose, Trial
 
-# Each imagined episode holds a copy of the sampled weights.
-MAX_WEIGHTS = 8192
+# Each imagined episode holds a copy of the sampled weights, and a generation plays a thousand episodes at once.
+MAX_WEIGHTS, MAX_HORIZON = 8192, 10_000
 # The model first learns after this many steps, with this many updates.
 FIRST_LESSON, LESSON_UPDATES = 4000, 1000
 # It learns again whenever the steps have grown by the first factor, or by the second while it is mostly right.
@@ -114,14 +114,10 @@ class Rehearser:
 
         :param size: The number of episodes in a batch
         """
-        self._teach()
-        if (now := archive.standings) is None or not self.model.version:
+        if (now := archive.standings) is None or self.model.replay.horizon > MAX_HORIZON or not self._teach():
             return []
-        self._share, self.simulator.max_rise, work = (
-            outlook.spreading_share(),
-            self.chains.max_rise,
-            self.simulator.work,
-        )
+        self._share, work = outlook.spreading_share(), self.simulator.work
+        self.simulator.max_rise = self.chains.max_rise
         level = now.level if self._share or outlook.settings.target_return is not None else np.inf
         while self._allowance > self.simulator.work - work and not self.shortlist.plenty:
             self.breeder.breed(self._brief(archive, now, level))
@@ -135,11 +131,13 @@ class Rehearser:
         self._allowance -= self.simulator.work - work
         return self._hunches(level)
 
-    def _teach(self) -> None:
+    def _teach(self) -> bool:
+        """Train the model if that is due, and return whether it has ever been."""
         replay, growth = self.model.replay, LESSON_GROWTH_IF_RIGHT if self.trust > 0.7 else LESSON_GROWTH
         if replay.informative and replay.n_seen >= max(FIRST_LESSON, growth * self._taught_at):
             self.model.train(LESSON_UPDATES)
             self._taught_at, self.shortlist, self._news = replay.n_seen, Shortlist(self.simulator), True
+        return self.model.version > 0
 
     def _brief(self, archive: Archive, now: Standings, level: float) -> Brief:
         coldest = [state for state in self.chains.states[:4] if state is not None]
