@@ -64,3 +64,18 @@ def test_each_flawless_start_is_counted_once(later, counts, look):
         lessons.follow_up(values[: before + look], before, LEVEL)
         lessons.follow_up(values[: before + look] - 100, before, LEVEL)
     assert (lessons.followed, lessons.overturned) == counts
+
+
+def test_a_nominees_catastrophe_spares_a_large_set_until_it_strikes_a_member():
+    def n_members(n_before, struck):
+        returns = np.full((101, 100), 500.0)
+        returns[0 if struck else 100, 0] = -9500
+        outcomes = returns[..., None] * [1, 0, 0, 0, 1] + [0, 0, 500, np.nan, 0]
+        entries = [
+            Entry(Evidence(i, None, rows, np.zeros(1), None), MeanReturn(), 0) for i, rows in enumerate(outcomes)
+        ]
+        admitted, lessons = frozenset(range(n_before)), Lessons(catastrophe=10_000)
+        return len(Standings(entries, Standard(LEVEL, 0.05, 10), admitted, lessons, Unscaled()).members)
+
+    assert n_members(80, struck=False) == 80
+    assert n_members(8, struck=False) == n_members(80, struck=True) == 0

@@ -27,6 +27,8 @@ SHORT_TEST, OVERTURNED_ENTER, OVERTURNED_STAY = 4, 0.1, 0.12
 FLAWLESS = 6
 # However large a catastrophe, this many episodes will do, as they do for the policy that sets the level.
 MANY_EPISODES = 4096
+# Until one of them is struck, the members bear at most this many imaginary catastrophes between them.
+MANY_MEMBERS = 8
 # Standard errors by which the leader's mean may be luck.
 LEADER_LUCK = 1.5
 # A look holds its episodes in memory until all have ended.
@@ -223,7 +225,11 @@ class Standings:
         shrunk = (self.squares + TYPICAL_WEIGHT * typical) / (self.divisor - 1 + TYPICAL_WEIGHT)
         # A policy that has never varied in many episodes is not of the typical kind.
         shrunk[self.steady & (self.count > TYPICAL_WEIGHT)] = 0
-        self.error = np.sqrt(np.maximum((self.squares + self._imagined) / self.divisor, shrunk) / self.divisor)
+        # Many members, none of them struck, show together that a catastrophe is rare among the policies that pass.
+        struck = (self.was_member & (self.worst < self.mean - lessons.catastrophe / 2)).any()
+        share = 1 if struck else MANY_MEMBERS / max(self.was_member.sum(), MANY_MEMBERS)
+        imagined = np.where(self.was_member, max(self.pooled, (share * lessons.catastrophe) ** 2), self._imagined)
+        self.error = np.sqrt(np.maximum((self.squares + imagined) / self.divisor, shrunk) / self.divisor)
         return np.sqrt(np.maximum(self.squares / np.maximum(self.count - 1, 1), shrunk) / self.divisor)
 
     def _set_level(self, standard: Standard, lessons: Lessons) -> None:
