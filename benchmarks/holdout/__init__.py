@@ -39,5 +39,7 @@ SPARE: dict[str, Task] = {
         _task(envs.Orbit, 10, 0.65, 0.65, 0.08, 0.08, n_ways=2),  # 14.7 and 0
         _task(envs.Errands, 2.9, 0.25, 0.25, 0.5, 0.5, 0.5, n_ways=6),  # 3 and 0
         _task(envs.Crate, 14),  # the optimum is 15.15
+        _task(envs.Harbours, 0.9, 0.2, 0.35, 0.8, 0.6, n_ways=3),  # 1 and 0
+        _task(envs.Swap, -15, 0.35, 0.13, 0.35, 0.13, n_ways=2),  # -10.2 and -68
     )
 }

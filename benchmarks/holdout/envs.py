@@ -256,6 +256,65 @@ class Errands(SmallEnv):
         return Errands.ORDERS.index(tuple(np.argsort(-path[:, 2:].sum(0)))) if path[-1, 2:].all() else None
 
 
+class Harbours(SmallEnv):
+    """Steer a boat that cannot stop into any of three harbours, two of which lie behind it. Only a harbour pays."""
+
+    limit, idle = 60, (0.0,)
+    observation_space, action_space = _box(1.1, 1.1, 1, 1), _box(1)
+    HARBOURS = ((0.6, 0.4), (-0.55, 0.55), (-0.3, -0.75))
+
+    def start(self) -> list[float]:
+        x, y, heading = self.jitter(0.1, 3)
+        return [x, y, math.cos(heading), math.sin(heading)]
+
+    def move(self, action: Any) -> tuple[float, bool]:
+        x, y, east, north = self.state
+        heading = math.atan2(north, east) + 0.25 * _clip(action[0])
+        east, north = math.cos(heading), math.sin(heading)
+        x, y = x + 0.05 * east, y + 0.05 * north
+        self.state = [x, y, east, north]
+        arrived = any(math.dist((x, y), harbour) < 0.12 for harbour in self.HARBOURS)
+        return float(arrived), arrived or max(abs(x), abs(y)) > 1
+
+    @staticmethod
+    def reference(obs: np.ndarray, way: int) -> Any:
+        bearing = complex(*(Harbours.HARBOURS[way] - obs[:2])) / complex(*obs[2:])
+        return (_clip(4 * np.angle(bearing)),)
+
+    @staticmethod
+    def way(path: np.ndarray) -> int | None:
+        """The harbour nearest to where it ended."""
+        return int(np.linalg.norm(path[-1, :2] - Harbours.HARBOURS, axis=1).argmin())
+
+
+class Swap(SmallEnv):
+    """Two robots change places, passing left or right of each other. Distance costs, and a collision ends it."""
+
+    limit, idle = 40, (0.0, 0.0, 0.0, 0.0)
+    observation_space, action_space = _box(1, 1, 1, 1), _box(1, 1, 1, 1)
+    GOALS = (0.6, 0.0, -0.6, 0.0)
+
+    def start(self) -> list[float]:
+        return [shift - goal for shift, goal in zip(self.jitter(0.05, 4), self.GOALS, strict=True)]
+
+    def move(self, action: Any) -> tuple[float, bool]:
+        self.state = [_clip(place + 0.1 * _clip(push)) for place, push in zip(self.state, action, strict=True)]
+        if math.dist(self.state[:2], self.state[2:]) < 0.4:
+            return -80.0, True
+        return -math.dist(self.state, self.GOALS), False
+
+    @staticmethod
+    def reference(obs: np.ndarray, way: int) -> Any:
+        aside = (-0.3, 0.3)[way] * (obs[0] - obs[2] < 0.4) * np.array([0, 1, 0, -1])
+        return np.clip(10 * (Swap.GOALS + aside - obs), -1, 1)
+
+    @staticmethod
+    def way(path: np.ndarray) -> int | None:
+        """The side on which they passed."""
+        level = np.abs(path[:, 0] - path[:, 2]).argmin()
+        return int(path[level, 1] > path[level, 3])
+
+
 class Crate(gym.Env):
     """Push a crate to the middle of a 5 by 5 room, from random places. A crate against a wall can never get there."""
 
