@@ -12,7 +12,9 @@ from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rehearsal import breeder, dynamics, replay
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
 from sb3_cameo.rehearsal.imagination import imagine
+from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
 from sb3_cameo.rehearsal.prospects import Prospect, Simulator, farthest, positions_of
+from sb3_cameo.rehearsal.regressor import Regressor, Units
 from sb3_cameo.rehearsal.walkers import BROOD, Aim, Walker
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
@@ -116,6 +118,56 @@ def test_the_learned_model_forecasts_policies_that_it_has_not_seen(world):
     seen = imagine(model, basis.actor, weights[200:], starts, np.full(len(starts), -np.inf))
     real = np.array([episode.total_reward for episode in episodes[200:]])
     assert real.std() > 5 and np.quantile(np.abs(seen.returns - real), 0.8) < 1
+
+
+def test_rare_rows_are_learned_and_drawing_them_more_often_adds_no_bias():
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-1, 1, (8000, 1)).astype(np.float32)
+    inputs[:16] = 2
+    # One common row in ten has a target of 1, by chance, so those always have the larger error.
+    targets = np.where(inputs > 1, 5, rng.random(inputs.shape) < 0.1).astype(np.float32)
+    network = Regressor(rng, [1, 16, 1])
+    network.fit(inputs, targets, np.subtract, Units(np.zeros(1), np.ones(1), np.ones(1)), 1000)
+    outputs = network(np.array([[*np.linspace(-1, 1, 50), 2], [1] * 51], np.float32))[0]
+    assert outputs[:-1].mean() == pytest.approx(0.1, abs=0.03) and outputs[-1] == pytest.approx(5, abs=0.3)
+
+
+def test_an_observation_that_is_on_or_off_stays_so(world):
+    model = Dynamics(Features(world[0]), np.random.default_rng(1))
+    for episode in world[2]:
+        places = episode.observations[:, 0]
+        model.replay.observe([episode._replace(observations=np.column_stack([places, places > 0.3]))])
+    model.train(250)
+    out = np.empty((2, 500), np.float32)
+    model.move(np.vstack([model.replay.draw(500).inputs.T, np.ones(500, np.float32)]), out)
+    assert set(out[1]) == {0, 1} and len(set(out[0])) > 100
+
+
+def test_a_mirror_image_plays_the_mirrored_episode(world):
+    basis, weights, episodes = world
+    mirror = Mirror(-np.ones(2, np.float32), -np.eye(1, dtype=np.float32))
+    for vector, episode in zip(weights[:10], episodes, strict=False):
+        image = play(basis.actor, mirror.image(basis.actor, vector), -episode.observations[0])
+        assert image.observations == pytest.approx(-episode.observations, abs=1e-5)
+
+
+@pytest.mark.parametrize("offset", [0, 0.3])
+def test_a_mirror_is_likely_only_where_the_env_has_one(world, offset):
+    model = Dynamics(Features(world[0]), np.random.default_rng(1))
+    model.replay.observe([each._replace(observations=each.observations + np.array([offset, 0])) for each in world[2]])
+    model.train(600)
+    found = [(mirror.signs.tolist(), mirror.turn.tolist()) for mirror in likely_mirrors(model)]
+    assert found == ([] if offset else [([-1, -1], [[-1]])])
+
+
+@pytest.mark.parametrize("both_sides_pay", [True, False])
+def test_a_mirror_is_used_only_if_an_image_solves_the_real_env(both_sides_pay):
+    def make():
+        env = Slide()
+        return gym.wrappers.TransformReward(env, lambda reward: reward * (both_sides_pay or env.state[0] > 0))
+
+    state = learn(make, 20_000, target_return=20)._sampler.rehearser
+    assert state._mirrored and likely_mirrors(state.model) and bool(state.breeder.mirrors) == both_sides_pay
 
 
 def test_more_episodes_than_one_pass_holds_keep_their_owners(world):

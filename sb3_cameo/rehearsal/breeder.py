@@ -7,12 +7,15 @@ import numpy as np
 
 from sb3_cameo.archive.behaviour import crowding, squared_distances
 from sb3_cameo.policies.basis import Basis
+from sb3_cameo.rehearsal.mirrors import Mirror
 from sb3_cameo.rehearsal.prospects import Prospect, Simulator, farthest, positions_of, squared_gaps
 from sb3_cameo.rehearsal.walkers import Aim, Walker
 
 N_WALKERS = 6
 # In a generation, the walkers and the most unusual children that solve are appraised: this many, on this many episodes.
 N_FINALISTS, APPRAISAL = 36, 10
+# Where there are mirrors, this many of the finalists are images of solvers.
+N_IMAGES = 6
 # Most solvers kept, and how close one may be to a better one.
 MAX_SOLVERS, SOLVER_RADIUS = 600, 0.04
 # A walker spreads for about this many generations, from the least crowded of this many solvers.
@@ -61,6 +64,8 @@ class Breeder:
         #: The best come first.
         self.solvers: list[Prospect] = []
         self.walkers: list[Walker] = []
+        #: Each comes once for every time that it held in the real env.
+        self.mirrors: list[Mirror] = []
         self._dead_ends: list[Prospect] = []
         self._spreading_step, self._finds, self._turn = 0.3, 1.0, 0
 
@@ -76,6 +81,8 @@ class Breeder:
 
         able = returns >= level
         chosen = broods[able][farthest(behaviours[able] / scale, known, N_FINALISTS - len(walkers))]
+        if images := self._images(scale):
+            chosen = np.vstack([chosen[: -len(images)], images])
         weights = np.vstack([*(walker.basis.to_weights(walker.position) for walker in walkers), chosen])
         usual = np.array([walker.usual for walker in walkers] + [level] * len(chosen))
         finalists = self.simulator.appraise(weights, usual, APPRAISAL)
@@ -85,6 +92,16 @@ class Breeder:
             solvers = [prospect for prospect in finalists if prospect.worth >= level]
             self._finds += (len(farthest(positions_of(solvers, scale), known, 4, 2 * SOLVER_RADIUS)) - self._finds) / 8
             self.solvers = _thinned([each for each in self.solvers if each.worth >= level] + solvers, scale)
+
+    def _images(self, scale: np.ndarray) -> list[np.ndarray]:
+        """The weights of mirror images of some solvers that lie far apart."""
+        if not (self.mirrors and self.solvers):
+            return []
+        points, rng = positions_of(self.solvers, scale), self.rng
+        originals = [self.solvers[row] for row in farthest(points, points[:0], N_IMAGES, 0, rng.random(len(points)))]
+        mirrors = [self.mirrors[index] for index in rng.integers(len(self.mirrors), size=len(originals))]
+        actor = self.simulator.actor
+        return [mirror.image(actor, solver.weights) for mirror, solver in zip(mirrors, originals, strict=True)]
 
     def _recruit(self, brief: Brief, known: np.ndarray) -> list[Walker]:
         """Replace the walkers that have ended, and make room for those that should spread."""

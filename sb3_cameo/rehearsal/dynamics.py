@@ -3,13 +3,11 @@
 import numpy as np
 
 from sb3_cameo.policies.basis import input_statistics
-from sb3_cameo.rehearsal.regressor import BATCH_SIZE, Regressor
+from sb3_cameo.rehearsal.regressor import N_MEASURED, Regressor, Units
 from sb3_cameo.rehearsal.replay import Replay, Steps
 from sb3_cameo.rollouts.features import Features
 
 MOTION_ARCH, OUTCOME_ARCH = (48, 48), (24, 24)
-# A predicted change that is further off than this, in units of the changes' size, pulls no harder.
-HUBER = 0.05
 # The networks' units are chosen again once the observations are spread this many times wider or narrower.
 DRIFT = 1.6
 # The model is believed this far beyond the range of the observations seen, as a share of that range.
@@ -37,23 +35,27 @@ class Dynamics:
 
     def train(self, n_updates: int) -> None:
         """Fit both networks further."""
-        self._survey(self.replay.all())
+        self._survey(steps := self.replay.all())
         width, n_actions = self._width, self.features.action_width
         mean, scale = np.pad(self._mean, (0, n_actions)), np.pad(self._scale, (0, n_actions), constant_values=1)
-        steps = self.replay.draw(n_updates * BATCH_SIZE)
         changes = steps.following - steps.observations
-        self._motion.fit(steps.inputs, changes / self._reach, _huber_slopes, mean, scale, self._reach)
+        self._motion.fit(steps.inputs, changes / self._reach, np.subtract, Units(mean, scale, self._reach), n_updates)
         # What the network cannot predict is taken to be noise. The median leaves out rare jumps.
-        inputs = np.pad(steps.inputs[:MAX_COLUMNS].T, ((0, 1), (0, 0)), constant_values=1)
-        misses = np.median(np.abs(self._motion(inputs) - changes[:MAX_COLUMNS].T), 1, keepdims=True)
+        steps = self.replay.draw(MAX_COLUMNS)
+        misses = (np.median(self.misses(steps.inputs, steps.following), 0) * self._reach)[:, None]
         self._noise = 1.5 * misses * self.rng.standard_normal((width, 4 * MAX_COLUMNS), np.float32)
 
-        steps = self.replay.draw(n_updates * BATCH_SIZE // 2, with_endings=True)
+        steps = self.replay.draw(2 * N_MEASURED, with_endings=True)
         centres, spreads = self._reward_units[:, steps.ended.astype(int)]
         targets = np.column_stack([(steps.rewards - centres) / np.where(spreads > 0, spreads, 1), steps.ended])
-        units = np.append(self._mean, mean), np.append(self._scale, scale), np.append(self._reward_units[1], 1)
-        self._outcome.fit(np.hstack([steps.following, steps.inputs]), targets, _outcome_slopes, *units)
+        units = Units(np.append(self._mean, mean), np.append(self._scale, scale), np.append(self._reward_units[1], 1))
+        self._outcome.fit(np.hstack([steps.following, steps.inputs]), targets, _outcome_slopes, units, n_updates // 2)
         self.version += 1
+
+    def misses(self, inputs: np.ndarray, following: np.ndarray) -> np.ndarray:
+        """How far off each prediction is, for rows as in ``Steps``, in units of the changes' size."""
+        changes = self._motion(np.pad(inputs.T, ((0, 1), (0, 0)), constant_values=1)).T
+        return np.abs(inputs[:, : self._width] + changes - following) / self._reach
 
     def move(self, inputs: np.ndarray, out: np.ndarray) -> None:
         """
@@ -64,6 +66,9 @@ class Dynamics:
         following, start = self._motion(inputs), self.rng.integers(3 * MAX_COLUMNS)
         following += self._noise[:, start : start + out.shape[1]]
         following += inputs[: self._width]
+        if len(self._switches):
+            low, high = self._clamps[:, self._switches]
+            following[self._switches] = np.where(2 * following[self._switches] > low + high, high, low)
         np.minimum(np.maximum(following, self._clamps[0], out=following), self._clamps[1], out=out)
 
     def judge(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -91,6 +96,9 @@ class Dynamics:
         self._reward_units = np.array([(k.mean(), k.std()) if len(k) else (0, 0) for k in kinds], np.float32).T
         self._reward_range, self._terminates = (steps.rewards.min(), steps.rewards.max()), steps.ended.any()
         self._clamps, self._walls, self._fence = _bounds(steps)
+        low, high = self._clamps[..., 0]
+        # Coordinates that are only ever on or off.
+        self._switches = np.flatnonzero(((steps.observations == low) | (steps.observations == high)).all(0))
 
 
 def _bounds(steps: Steps) -> np.ndarray:
@@ -112,13 +120,9 @@ def _bounds(steps: Steps) -> np.ndarray:
     return np.array(bounds, np.float32).swapaxes(0, 1)[..., None]
 
 
-def _huber_slopes(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return np.clip(outputs - targets, -HUBER, HUBER)
-
-
 def _outcome_slopes(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Of the squared error of the reward of the step's own kind, and the cross-entropy of its ending."""
-    slopes, ended = np.clip(outputs - targets[:, :1], -3, 3), targets[:, 1]
+    slopes, ended = outputs - targets[:, :1], targets[:, 1]
     slopes[:, 0] *= 1 - ended
     slopes[:, 1] *= ended
     slopes[:, 2] = (1 + np.tanh(outputs[:, 2] / 2)) / 2 - ended

@@ -74,6 +74,11 @@ class Replay:
         """The length at which episodes are cut, as far as is known."""
         return self._limit or 2 * self._longest
 
+    @property
+    def starts(self) -> np.ndarray:
+        """The first observations held."""
+        return self._starts.rows
+
     def observe(self, episodes: Sequence[Episode]) -> None:
         """Store some of these episodes' steps."""
         if not episodes:
@@ -113,7 +118,7 @@ class Replay:
 
     def draw_starts(self, n: int) -> np.ndarray:
         """An even number of first observations, in pairs that lie about opposite, so that a few stand for all."""
-        drawn, starts = self._starts.draw(n // 2), self._starts.rows
+        drawn, starts = self._starts.draw(n // 2), self.starts
         mean, scale = input_statistics(starts)
         nearest = np.square((drawn[:, None] + starts - 2 * mean) / scale).sum(2).argmin(1)
         return np.stack([drawn, starts[nearest]], 1).reshape(n, -1)

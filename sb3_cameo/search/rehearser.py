@@ -11,6 +11,7 @@ from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.standings import MIN_EPISODES, Standings
 from sb3_cameo.rehearsal.breeder import Breeder, Brief
 from sb3_cameo.rehearsal.dynamics import Dynamics
+from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
 from sb3_cameo.rehearsal.prospects import Simulator
 from sb3_cameo.rehearsal.shortlist import Shortlist, episodes_to_pass
 from sb3_cameo.rehearsal.walkers import Aim
@@ -45,7 +46,8 @@ class Rehearser:
     Breeds policies on a learned model, and sends some to the real env.
 
     A *nominee* solves on the model, and goes straight to the archive's test. A *hunch* is a climbing walker's best so
-    far: it gets one episode, which corrects the model where it matters and may improve a chain.
+    far: it gets one episode, which corrects the model where it matters and may improve a chain. After each lesson,
+    the best member's image in each likely mirror gets one episode too. If it solves, the breeder uses that mirror.
     """
 
     def __init__(self, chains: AdaptiveChains, behaviours: Behaviours):
@@ -60,6 +62,9 @@ class Rehearser:
         self._sent: dict[int, np.ndarray] = {}
         self._forecasts: dict[int, float] = {}
         self._undecided: set[int] = set()
+        # The mirrors that are being tried, by ticket, and the version of the model that suggested the last ones.
+        self._mirrors: dict[int, Mirror] = {}
+        self._mirrored = 0
 
     @classmethod
     def for_search(cls, chains: Chains, behaviours: Behaviours) -> "Rehearser | None":
@@ -90,6 +95,9 @@ class Rehearser:
         for trial in trials:
             if trial.purpose is Purpose.TEST and trial.ticket in self._undecided:
                 self._nominee_credit -= trial.steps
+            elif (mirror := self._mirrors.pop(trial.ticket, None)) is not None:
+                if archive.standings is not None and trial.episodes[0].total_reward >= archive.standings.level:
+                    self.breeder.mirrors.append(mirror)
             elif trial.evidence is not None and trial.ticket in self._forecasts:
                 held.append(trial.episodes[0].total_reward >= self._forecasts.pop(trial.ticket))
                 self.chains.consider(trial.evidence)
@@ -129,7 +137,7 @@ class Rehearser:
             room = (max(size // 2, 4) if len(now.members) else 2) - self._n_in_first_tests(archive, level)
             self._nominate(archive, now, examiner, min(room, archive.capacity - len(now.entries)))
         self._allowance -= self.simulator.work - work
-        return self._hunches(level)
+        return self._hunches(level) + (self._images(now) if level < np.inf else [])
 
     def _teach(self) -> bool:
         """Train the model if that is due, and return whether it has ever been."""
@@ -171,6 +179,16 @@ class Rehearser:
             examiner.test_credit += min(episodes_to_pass(prospect, now.level), 30) * prospect.length
         if entering:
             archive.settle()
+
+    def _images(self, now: Standings) -> list[Trial]:
+        actor, trials = self.simulator.actor, []
+        # A mirror acts on observations, which shared layers would hide from the sampled ones.
+        if self._mirrored < self.model.version and now.best is not None and len(now.members) and not actor.has_trunk:
+            self._mirrored, weights = self.model.version, now.entries[now.best].evidence.weights
+            for mirror in likely_mirrors(self.model):
+                self._mirrors[ticket := self.chains.new_ticket()] = mirror
+                trials.append(Trial(Purpose.HUNCH, ticket, mirror.image(actor, weights)))
+        return trials
 
     def _hunches(self, level: float) -> list[Trial]:
         trials, walkers = [], self.breeder.walkers
