@@ -159,5 +159,7 @@ TUNED: dict[str, dict[str, Settings]] = {
     ),
     "Orbit": _untuned(-0.01, Axis("std", 1, 0, 1, 50), Axis("mean", 3, -0.03, 0.03, 50)),
     "Errands": _untuned(-0.01, *(Axis("mean", flag, 0, 1, 14) for flag in (2, 3, 4))),
+    "Harbours": _untuned(-0.01, Axis("mean", 0, -1, 1, 50), Axis("mean", 1, -1, 1, 50)),
+    "Swap": _untuned(-180, Axis("mean", 1, -0.5, 0.5, 50), Axis("mean", 3, -0.5, 0.5, 50)),
 }
 # fmt: on
