@@ -82,10 +82,10 @@ def test_numpy_numbers_and_whole_floats_are_accepted(tmp_path):
     assert CAMEO.load(tmp_path / "model", Cue()).learn(np.int64(10), reset_num_timesteps=False).num_timesteps == 510
 
 
-def test_the_set_is_never_padded():
-    # With the cues in a fixed order, there are exactly four behaviours.
-    env = Cue()
-    model = solve(env, n=2).learn(5000)
+@pytest.mark.parametrize("seed", range(8))
+def test_the_set_is_never_padded(seed):
+    # There are exactly four behaviours, and the random cues make copies of one look different.
+    model = solve(n=2, seed=seed).learn(5000)
     with pytest.warns(UserWarning, match="fewer than the 50 asked for"):
         policies = model.sample_policies(50)
     assert len(set(map(choices, policies))) == len(policies) == set_size(model) <= 4

@@ -22,8 +22,9 @@ FALLEN_MEMORY = 0.9
 CATASTROPHE = 2
 # How far from the set a nominee must be when tests are all of the cost.
 CHOOSY_RADIUS = 0.15
-# The nearest entries whose actions are compared with a newcomer's.
-N_LOOKALIKES = 16
+# The nearest entries whose actions are compared with a newcomer's, and within how many standard errors of it they lie.
+# Copies of a member keep coming, so one of them will be far out by luck.
+N_LOOKALIKES, LOOKALIKE_ERRORS = 16, 5
 # In deciding whether to go on with its test, the forecast of a favoured entry counts as this many episodes.
 BACKING = 10
 
@@ -259,7 +260,7 @@ class Archive:
         """The entries that only noise tells from this policy: they take the same actions on its path and their own."""
         distances = now.separation(evidence.behaviour[None] / now.scale)[0]
         noise = now.blur / now.radius**2 * (1 / len(evidence.outcomes) + 1 / now.divisor)
-        near = np.flatnonzero(among & (distances <= 1 + 4 * noise))
+        near = np.flatnonzero(among & (distances <= 1 + LOOKALIKE_ERRORS**2 * noise))
         near = near[np.argsort(distances[near])[:N_LOOKALIKES]]
         copies = np.zeros(len(now.entries), bool)
         others = now.evidence(near)
