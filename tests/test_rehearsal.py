@@ -19,7 +19,7 @@ from sb3_cameo.rehearsal.walkers import BROOD, Aim, Walker
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search import rehearser
-from tests.envs import mean_return
+from tests.envs import learn_until, mean_return
 
 LIMIT = 30
 
@@ -341,6 +341,6 @@ def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
 def test_rehearsal_goes_through_the_shared_layers_of_a_trained_model():
     trained = PPO("MlpPolicy", Slide(), seed=0)
     trained.policy.action_net.weight.data *= 1000  # an untrained policy barely acts, and the search is to its scale
-    model = CAMEO.from_model(trained, make_vec_env(Slide, 4), target_return=3, seed=0).learn(25_000)
-    assert model._sampler.rehearser._sent.keys() & model._sampler.archive.admitted
+    model = CAMEO.from_model(trained, make_vec_env(Slide, 4), target_return=3, seed=0).learn(10_000)
+    learn_until(model, lambda model: model._sampler.rehearser._sent.keys() & model._sampler.archive.admitted)
     assert mean_return(model.policy, Slide(), 10) > 3

@@ -284,6 +284,9 @@ class Standings:
         first_look = min(first_look, SHORT_TEST) if len(self.members) else first_look
         sizes = np.clip(np.ceil(self.needed(self.margin)), 2, np.maximum(first_look, self.count))
         sizes = np.where(self.count > 3 * self.minimum, np.minimum(sizes, self.count // 2), sizes)
+        if not len(self.members) and self.level > -np.inf:
+            # Looks follow one another, so a flawless start goes straight to the minimum while the set is empty.
+            sizes = np.maximum(sizes, (self.minimum - self.count) * (self.worst >= self.level))
         sizes = np.minimum(sizes, 2 + MAX_LOOK_STEPS // np.maximum(self.length, 1))
         # On a new env, one episode confirms an entry, unless it comes as a surprise.
         return np.where(self.inherited, np.where(self.count > self._n_inherited, 5, 1), sizes).astype(int)

@@ -24,8 +24,8 @@ from sb3_cameo.search.trials import Purpose, Trial
 
 # Each imagined episode holds a copy of the sampled weights, and a generation plays a thousand episodes at once.
 MAX_WEIGHTS, MAX_HORIZON = 8192, 10_000
-# The model first learns after this many steps, with this many updates.
-FIRST_LESSON, LESSON_UPDATES = 4000, 1000
+# The model first learns after this many steps. A lesson has this many updates, or down to half before this many steps.
+FIRST_LESSON, LESSON_UPDATES, FULL_LESSON_STEPS = 4000, 1000, 40_000
 # It learns again whenever the steps have grown by the first factor, or by the second while it is mostly right.
 LESSON_GROWTH, LESSON_GROWTH_IF_RIGHT = 1.35, 2.0
 # Beyond this many real steps, imagined ones grow as their square root. At most this many are saved up.
@@ -143,7 +143,7 @@ class Rehearser:
         """Train the model if that is due, and return whether it has ever been."""
         replay, growth = self.model.replay, LESSON_GROWTH_IF_RIGHT if self.trust > 0.7 else LESSON_GROWTH
         if replay.informative and replay.n_seen >= max(FIRST_LESSON, growth * self._taught_at):
-            self.model.train(LESSON_UPDATES)
+            self.model.train(int(LESSON_UPDATES * np.clip(replay.n_seen / FULL_LESSON_STEPS, 0.5, 1)))
             self._taught_at, self.shortlist, self._news = replay.n_seen, Shortlist(self.simulator), True
         return self.model.version > 0
 
