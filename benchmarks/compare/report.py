@@ -76,7 +76,7 @@ def gather(records: dict[Run, dict[str, Any]], task: str, seeds: Iterable[int], 
     """For each method and env object, the runs of the task with the largest cached budget up to ``budget``."""
     groups: dict[tuple, list[Run]] = {}
     for run in records:
-        if run.task == task and run.seed in seeds and run.budget <= budget:
+        if run.method in METHODS and run.task == task and run.seed in seeds and run.budget <= budget:
             groups.setdefault((METHODS.index(run.method), not run.on_default_env, run.env, run.width), []).append(run)
     rows = []
     for _, runs in sorted(groups.items()):
