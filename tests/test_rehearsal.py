@@ -331,7 +331,7 @@ ODD = {
 @pytest.mark.parametrize("name", ODD)
 def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
     monkeypatch.setattr(rehearser, "FIRST_LESSON", 500)
-    monkeypatch.setattr(rehearser, "LESSON_UPDATES", 100)
+    monkeypatch.setattr(rehearser, "MIN_UPDATES", 100)
     make, settings = ODD[name]
     model = CAMEO(**{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "seed": 0} | settings).learn(2500)
     appraised = [walker.latest for walker in model._sampler.rehearser.breeder.walkers]

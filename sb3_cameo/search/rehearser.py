@@ -24,10 +24,12 @@ from sb3_cameo.search.trials import Purpose, Trial
 
 # Each imagined episode holds a copy of the sampled weights, and a generation plays a thousand episodes at once.
 MAX_WEIGHTS, MAX_HORIZON = 8192, 10_000
-# The model first learns after this many steps. A lesson has this many updates, or down to half before this many steps.
-FIRST_LESSON, LESSON_UPDATES, FULL_LESSON_STEPS = 4000, 1000, 40_000
+# The model first learns after this many steps, and counts as mostly right once this share of its forecasts hold.
+FIRST_LESSON, HIGH_TRUST = 4000, 0.7
 # It learns again whenever the steps have grown by the first factor, or by the second while it is mostly right.
 LESSON_GROWTH, LESSON_GROWTH_IF_RIGHT = 1.35, 2.0
+# A lesson has an update for every so many steps so far, within these bounds.
+STEPS_PER_UPDATE, MIN_UPDATES, MAX_UPDATES, MAX_UPDATES_IF_RIGHT = 40, 500, 4000, 1000
 # Beyond this many real steps, imagined ones grow as their square root. At most this many are saved up.
 FULL_RATE_STEPS, MAX_ALLOWANCE = 100_000, 2_000_000
 # Effort falls, down to this share, once fewer than this share of the model's forecasts hold.
@@ -141,9 +143,10 @@ class Rehearser:
 
     def _teach(self) -> bool:
         """Train the model if that is due, and return whether it has ever been."""
-        replay, growth = self.model.replay, LESSON_GROWTH_IF_RIGHT if self.trust > 0.7 else LESSON_GROWTH
+        replay, right = self.model.replay, self.trust > HIGH_TRUST
+        growth, most = (LESSON_GROWTH_IF_RIGHT, MAX_UPDATES_IF_RIGHT) if right else (LESSON_GROWTH, MAX_UPDATES)
         if replay.informative and replay.n_seen >= max(FIRST_LESSON, growth * self._taught_at):
-            self.model.train(int(LESSON_UPDATES * np.clip(replay.n_seen / FULL_LESSON_STEPS, 0.5, 1)))
+            self.model.train(int(np.clip(replay.n_seen / STEPS_PER_UPDATE, MIN_UPDATES, most)))
             self._taught_at, self.shortlist, self._news = replay.n_seen, Shortlist(self.simulator), True
         return self.model.version > 0
 
