@@ -42,7 +42,7 @@ class Summariser:
     Summarises a batch of episodes. It can be pickled, and so run where the episodes do.
 
     :param behaviours: The behaviour descriptor, once the warm-up has fixed it
-    :param whole: Whether to keep every step, as the warm-up and a learning critic need
+    :param whole: Whether to keep every step, as the warm-up, a learning critic and the learned model need
     """
 
     behaviours: Behaviours | None = None
