@@ -1,5 +1,5 @@
 """
-Tasks that guard against tuning to the main table. They were written before the tuning, and are run only after it.
+Tasks that guard against tuning to the main table. ``docs/benchmarks.md`` says which are still an independent check.
 
 ``SPARE`` is the check after a fix: if a hold-out task fails and its cause is mended, that task no longer counts as
 unseen. Each scale is the rounded standard deviation of a coordinate under the env's reference controller, over all of

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import ray
 
@@ -50,5 +52,9 @@ def test_losing_a_node_loses_no_policy(cluster, add_node):
 
 
 def test_more_workers_than_cpus_are_refused():
+    # Ray goes on counting a killed node until its health checks have failed.
+    deadline = time.monotonic() + 120
+    while ray.cluster_resources()["CPU"] > 2 and time.monotonic() < deadline:
+        time.sleep(0.5)
     with pytest.raises(ValueError, match="the Ray cluster has 2"):
         CAMEO("MlpPolicy", Cue, n_workers=3).learn(100)
