@@ -4,12 +4,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.holdout import HOLDOUT, SPARE
+from benchmarks.holdout import HOLDOUT, SLALOM, SPARE
 from benchmarks.scoring import run_episodes, score
 from sb3_cameo.analysis.oracle import TabularOracle
 from tests.test_scoring import Rule
 
-SMALL = {name: replace(task, n_episodes=8) for name, task in (HOLDOUT | SPARE).items() if not task.exact}
+SMALL = {
+    task.name: replace(task, n_episodes=8) for task in (*HOLDOUT.values(), *SPARE.values(), SLALOM) if not task.exact
+}
 
 
 def each(act):
@@ -32,3 +34,13 @@ def test_an_exact_threshold_is_a_little_below_its_optimum(task):
     oracle = TabularOracle(task.make())
     assert oracle.optimal_value - 1.5 < task.threshold < oracle.optimal_value
     assert score([Rule(oracle.optimal_policy[0].take), Rule(np.zeros_like)], task).solves == (True, False)
+
+
+@pytest.mark.parametrize("way", range(8))
+def test_a_slalom_is_named_by_its_sides_and_its_mirror_image_fails(way):
+    task = SMALL["Slalom"]
+    env = task.make().unwrapped
+    episodes = run_episodes(each(partial(env.reference, way=way)), task)
+    path = episodes.observations[: episodes.lengths[0] + 1, 0]
+    assert env.way(path) == way
+    assert env.way(path * [-1, 1]) is None and env.way(path[:-1]) is None

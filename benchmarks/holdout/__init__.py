@@ -43,3 +43,5 @@ SPARE: dict[str, Task] = {
         _task(envs.Swap, -15, 0.35, 0.13, 0.35, 0.13, n_ways=2),  # -10.2 and -68
     )
 }
+#: Its ways are not mirror images, so finding one says nothing of the others.
+SLALOM = _task(envs.Slalom, 2.9, 0.25, 0.45, n_ways=8)  # 3 and 0

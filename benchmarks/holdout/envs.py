@@ -315,6 +315,45 @@ class Swap(SmallEnv):
         return int(path[level, 1] > path[level, 3])
 
 
+class Slalom(SmallEnv):
+    """Ski close by three uneven posts, left or right of each. Each pays, and hitting one or going wide ends it."""
+
+    limit, idle = 60, (0.0,)
+    observation_space, action_space = _box(1, 1), _box(1)
+    POSTS = ((0.02, -0.6), (0.2, -0.15), (-0.1, 0.6))
+
+    @staticmethod
+    def clears(offset: float) -> bool:
+        """Whether a skier this far to the side of a post neither hits it nor goes wide."""
+        return 0.1 < abs(offset) < 0.35
+
+    def start(self) -> list[float]:
+        return [*self.jitter(0.05, 1), -1.0]
+
+    def move(self, action: Any) -> tuple[float, bool]:
+        x, before = self.state
+        x, y = _clip(x + 0.06 * _clip(action[0])), before + 0.03
+        self.state = [x, y]
+        for post_x, post_y in self.POSTS:
+            if before < post_y <= y:
+                cleared = self.clears(x - post_x)
+                return float(cleared), not cleared or y >= self.POSTS[-1][1]
+        return 0.0, False
+
+    @staticmethod
+    def reference(obs: np.ndarray, way: int) -> Any:
+        post = sum(obs[1] >= y for _, y in Slalom.POSTS[:-1])
+        return (_clip((Slalom.POSTS[post][0] + (-0.22, 0.22)[way >> post & 1] - obs[0]) / 0.06),)
+
+    @staticmethod
+    def way(path: np.ndarray) -> int | None:
+        """One bit for each post, set if it passed on the right."""
+        offsets = [path[path[:, 1] >= y][0, 0] - x for x, y in Slalom.POSTS if path[-1, 1] >= y]
+        if sum(map(Slalom.clears, offsets)) < len(Slalom.POSTS):
+            return None
+        return sum(int(offset > 0) << post for post, offset in enumerate(offsets))
+
+
 class Crate(gym.Env):
     """Push a crate to the middle of a 5 by 5 room, from random places. A crate against a wall can never get there."""
 
