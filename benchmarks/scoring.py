@@ -84,6 +84,11 @@ class Episodes:
     returns: np.ndarray
     successes: np.ndarray
 
+    @property
+    def paths(self) -> list[np.ndarray]:
+        """Each episode's observations, the final one included."""
+        return [self.observations[: length + 1, i] for i, length in enumerate(self.lengths)]
+
 
 def _threshold(task: Task) -> float:
     if task.threshold is None:
@@ -132,12 +137,16 @@ def run_episodes(
     return Episodes(np.array(observations), lengths, returns, successes)
 
 
+def moments(paths: Iterable[np.ndarray]) -> np.ndarray:
+    """Return each coordinate's mean and its standard deviation within an episode, both averaged over the episodes."""
+    return np.mean([(path[:-1].mean(0, dtype=float), path[:-1].std(0, dtype=float)) for path in paths], axis=0)
+
+
 def _behaviour(paths: list[np.ndarray], task: Task) -> tuple:
     """Return the routes taken, or each coordinate's mean and standard deviation in units of the task's scale."""
     if task.routes:
         return tuple(tuple(path.tolist()) for path in paths)
-    moments = np.mean([(path[:-1].mean(0, dtype=float), path[:-1].std(0, dtype=float)) for path in paths], axis=0)
-    return tuple((moments / task.scale).ravel().tolist())
+    return tuple((moments(paths) / task.scale).ravel().tolist())
 
 
 def count_distinct(behaviours: Iterable[tuple], task: Task) -> int:
@@ -190,11 +199,20 @@ def judge(
     """
     if task.exact:
         return _judge_exactly(policy, task)
-    episodes = run_episodes(policy, task, vec_normalize, give_up)
+    return assess(run_episodes(policy, task, vec_normalize, give_up), task)
+
+
+def assess(episodes: Episodes, task: Task) -> Verdict:
+    """
+    Score one policy from its episodes.
+
+    :param episodes: The result of ``run_episodes``
+    :param task: The task
+    """
     mean = float(episodes.returns.mean())
     error = float(episodes.returns.std(ddof=1) / np.sqrt(task.n_episodes)) if task.n_episodes > 1 else 0.0
     eligible = not task.needs_success or bool(episodes.successes.all())
-    paths = [episodes.observations[: length + 1, i] for i, length in enumerate(episodes.lengths)]
+    paths = episodes.paths
     solves, nearly_solves = (eligible and value >= _threshold(task) for value in (mean, mean + error))
     return Verdict(mean, error, solves, nearly_solves, _behaviour(paths, task), task.way and mode(map(task.way, paths)))
 

@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import distribution
@@ -16,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch as th
 import yaml  # type: ignore[import-untyped]
 from gymnasium.envs.registration import parse_env_id
+from gymnasium.wrappers import DtypeObservation
 from sb3_contrib import ARS, QRDQN, TQC, TRPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -27,12 +30,24 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from benchmarks import adapters
 from benchmarks.scoring import score
 from benchmarks.tasks import TASKS, Task
 
 CACHE = Path(__file__).parent / "cache"
 ALGOS: dict[str, Any] = {cls.__name__.lower(): cls for cls in (A2C, ARS, DQN, PPO, QRDQN, SAC, TQC, TRPO)}
 N_CHECKPOINTS, MAX_INTERVAL = 100, 4096  # a model is scored so often within the Zoo's budget, or after so many steps
+#: PPO's settings in highway-env's own example, ``scripts/sb3_highway_ppo.py``. The Zoo has none.
+HIGHWAY_PPO = {
+    "policy": "MlpPolicy",
+    "policy_kwargs": {"net_arch": [256, 256]},
+    "n_timesteps": 20_000,
+    "n_envs": 6,
+    "n_steps": 128,
+    "batch_size": 64,
+    "learning_rate": 5e-4,
+    "gamma": 0.8,
+}
 
 
 @dataclass(frozen=True)
@@ -69,9 +84,24 @@ class TimeToSolve:
     mean_return: float
 
 
+def _entry(entries: dict[str, Any], algo: str, env_id: str) -> dict[str, Any]:
+    """Choose among the Zoo's entries for an algorithm."""
+    namespace = parse_env_id(env_id)[0]
+    if algo == "ppo" and env_id == adapters.HIGHWAY:
+        return HIGHWAY_PPO
+    if algo == "ppo" and namespace in (adapters.FLAT, adapters.IMAGE):
+        # The Zoo's MiniGrid entries share these settings. Our envs bring their own wrappers.
+        entry = {key: value for key, value in entries["MiniGrid-DoorKey-5x5-v0"].items() if key != "env_wrapper"}
+        return entry if namespace == adapters.FLAT else entry | adapters.CNN | {"normalize": False}
+    versions = [key for key in entries if parse_env_id(key)[:2] == parse_env_id(env_id)[:2]]
+    return entries[env_id if env_id in entries else max(versions, default="default")]
+
+
 def hyperparameters(algo: str, env_id: str) -> dict[str, Any]:
     """
     Read RL Zoo's entry for an env, or else for another version of it, or else the Zoo's default.
+
+    PPO has settings of its own on the envs of ``benchmarks.adapters``.
 
     :param algo: A key of ``ALGOS``
     :param env_id: A Gymnasium id
@@ -81,9 +111,7 @@ def hyperparameters(algo: str, env_id: str) -> dict[str, Any]:
         raise ValueError(f"Unknown algorithm {algo!r}: choose from {sorted(ALGOS)}")
     # Importing rl_zoo3 would replace Gymnasium's TimeLimit in the whole process, so only its files are read.
     path = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algo}.yml")
-    entries = yaml.safe_load(path.read_text())
-    versions = [key for key in entries if parse_env_id(key)[:2] == parse_env_id(env_id)[:2]]
-    params = dict(entries[env_id if env_id in entries else max(versions, default="default")])
+    params = deepcopy(_entry(yaml.safe_load(path.read_text()), algo, env_id))
     if unsupported := params.keys() & {"env_wrapper", "vec_env_wrapper", "frame_stack", "noise_type", "callback"}:
         raise ValueError(f"RL Zoo's entry for {algo} on {env_id} needs {sorted(unsupported)}, which is not supported")
     for key, value in params.items():
@@ -103,8 +131,10 @@ def build(algo: str, env_id: str, seed: int, task: Task | None = None) -> tuple[
     budget, n_envs = int(params.pop("n_timesteps")), params.pop("n_envs", 1)
     env_kwargs = params.pop("env_kwargs", {})
     make = partial(gym.make, env_id, **env_kwargs) if task is None else task.make
+    # SB3's buffers keep the space's dtype, and would store a normalised view as bytes.
+    as_float = partial(DtypeObservation, dtype=np.float32) if parse_env_id(env_id)[0] == adapters.FLAT else None
     # For ARS the Zoo's n_envs counts worker processes; the model itself takes one env.
-    env: VecEnv = make_vec_env(make, 1 if algo == "ars" else n_envs, seed)
+    env: VecEnv = make_vec_env(make, 1 if algo == "ars" else n_envs, seed, wrapper_class=as_float)
     if normalize := params.pop("normalize", False):
         env = VecNormalize(env, gamma=params.get("gamma", 0.99), **({} if normalize is True else normalize))
     return ALGOS[algo](env=env, seed=seed, device="cpu", **params), budget
@@ -118,7 +148,13 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
     draft.replace(path)
 
 
-def train(algo: str, env_id: str, seed: int, total_timesteps: int | None = None) -> Trained:
+def cost_file(algo: str, env_id: str, seed: int, budget: int, task: Task | None = None) -> Path:
+    """Return the file that exists once ``train`` has cached this model, which lies beside it."""
+    options = "".join(f"_{key}={value}" for key, value in task.env_kwargs.items()) if task else ""
+    return CACHE / f"{algo}_{env_id.replace('/', '-')}{options}_{budget}_seed{seed}" / "cost.json"
+
+
+def train(algo: str, env_id: str, seed: int, total_timesteps: int | None = None, task: Task | None = None) -> Trained:
     """
     Train a model with RL Zoo's hyperparameters, or fetch it from the cache.
 
@@ -126,13 +162,14 @@ def train(algo: str, env_id: str, seed: int, total_timesteps: int | None = None)
     :param env_id: A Gymnasium id
     :param seed: Seed of the model and its envs
     :param total_timesteps: Budget in env steps; the Zoo's by default
+    :param task: A task on this env, whose ``env_kwargs`` are to be used
     :return: The final model and its cost
     """
     budget = total_timesteps or int(hyperparameters(algo, env_id)["n_timesteps"])
-    folder = CACHE / f"{algo}_{env_id.replace('/', '-')}_{budget}_seed{seed}"
-    cost, statistics = folder / "cost.json", folder / "vecnormalize.pkl"
+    cost = cost_file(algo, env_id, seed, budget, task)
+    folder, statistics = cost.parent, cost.with_name("vecnormalize.pkl")
     if not cost.exists():
-        model, _ = build(algo, env_id, seed)
+        model, _ = build(algo, env_id, seed, task)
         start = time.process_time()
         model.learn(budget)
         cpu_seconds = time.process_time() - start

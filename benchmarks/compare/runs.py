@@ -1,6 +1,5 @@
 """One run of one method, and the cache that lets runs be resumed and shared out."""
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,12 +9,12 @@ from typing import Any
 import torch as th
 from filelock import FileLock, Timeout
 
-import sb3_cameo
 from benchmarks import zoo
 from benchmarks.compare import ours, qd_settings, sb3
 from benchmarks.compare.recorder import BudgetSpent, Recorder
 from benchmarks.holdout import HOLDOUT, SPARE
 from benchmarks.tasks import TASKS
+from benchmarks.version import SOURCE, digest
 
 MAIN = (
     "CartPole-v1",
@@ -31,14 +30,6 @@ PPO_FIRST, PPO_FIRST_TASKS = "ppo-first", MAIN[:2]
 PEERS = (*qd_settings.METHODS, *sb3.ALGOS)
 COMPARED = (*(name for name in ours.SETTINGS if name not in ours.ABLATIONS), *PEERS)
 METHODS = (*COMPARED, PPO_FIRST, *ours.ABLATIONS)
-
-
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
-
-
-#: The package as it was imported. A later edit does not change what this process runs.
-SOURCE = _digest(*(path.read_bytes() for path in sorted(Path(sb3_cameo.__file__).parent.rglob("*.py"))))
 
 
 def folder() -> Path:
@@ -81,7 +72,7 @@ class Run:
         if self.method in ours.SETTINGS:
             return SOURCE
         if self.method in qd_settings.METHODS:
-            return _digest(repr(qd_settings.TUNED[self.task][self.method]).encode())
+            return digest(repr(qd_settings.TUNED[self.task][self.method]).encode())
         return ""
 
     def measure(self) -> dict[str, Any]:
