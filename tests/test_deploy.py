@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -13,6 +12,11 @@ from tests.test_policies import BOX, CUSTOM
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 VECTOR = spaces.Box(-3, 3, (2,))
+
+
+def run_onnx(path, feed):
+    (actions,) = pytest.importorskip("onnxruntime").InferenceSession(path).run(None, feed)
+    return actions
 
 
 def test_a_sampled_policy_acts_alone_in_a_new_process(tmp_path):
@@ -29,7 +33,7 @@ def test_a_sampled_policy_exports_as_the_docs_say(tmp_path):
     example, _ = policy.obs_to_tensor(CUES)
     th.onnx.export(policy, (example,), tmp_path / "policy.onnx", input_names=["obs"], dynamic_shapes=({0: "batch"},))
     observations = np.random.default_rng(0).normal(size=(50, 2)).astype(np.float32)
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": observations})
+    actions = run_onnx(tmp_path / "policy.onnx", {"obs": observations})
     assert np.array_equal(actions, policy.predict(observations)[0])
 
 
@@ -55,5 +59,5 @@ def test_onnx_acts_like_predict(policy_class, observation_space, action_space, k
         feed = {"obs": (batch := np.stack(samples))}
     example, _ = policy.obs_to_tensor(batch)
     th.onnx.export(policy, (), tmp_path / "policy.onnx", kwargs={"obs": example}, input_names=list(feed))
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, feed)
+    actions = run_onnx(tmp_path / "policy.onnx", feed)
     np.testing.assert_allclose(actions, policy.predict(batch)[0], atol=1e-5)

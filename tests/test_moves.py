@@ -70,7 +70,7 @@ def evolve(density, moves, prior, screen=None, correction=delayed_correction):
         gains -= prior.log_density(candidates) - prior.log_density(positions)
         if screen is not None:
             forward, backward = screen(positions, candidates) + log_ratios, screen(candidates, positions) - log_ratios
-            gains += list(map(correction, forward, backward))
+            gains += list(map(correction, forward, backward, strict=True))
             gains[np.log(rng.random(N_CHAINS)) > forward] = -np.inf
         positions = np.where((gains > draw_thresholds(rng, log_ratios))[:, None], candidates, positions)
     return density.p_value(positions), (positions != start).any(1).mean()

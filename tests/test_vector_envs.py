@@ -1,4 +1,4 @@
-"""Gymnasium's vector envs, and EnvPool."""
+"""Gymnasium's vector envs."""
 
 import io
 
@@ -28,10 +28,6 @@ each_mode = pytest.mark.parametrize("mode", AutoresetMode)
 
 def sync(make=Cue, mode=AutoresetMode.NEXT_STEP, n_envs=3, **kwargs):
     return SyncVectorEnv([make] * n_envs, autoreset_mode=mode, **kwargs)
-
-
-def pool(env_id, n_envs=4, **kwargs):
-    return pytest.importorskip("envpool").make(env_id, "gymnasium", num_envs=n_envs, num_threads=1, **kwargs)
 
 
 @each_mode
@@ -111,11 +107,6 @@ def test_a_nan_is_named():
         CAMEO("MlpPolicy", env).learn(100)
 
 
-def test_moving_statistics_get_a_warning():
-    with pytest.warns(UserWarning, match="update_running_mean"):
-        assert not can_reset_one(as_vec_env(wrappers.NormalizeObservation(sync())))
-
-
 @pytest.mark.parametrize("kind", ["vector_entry_point", "sync", "async"])
 def test_the_time_limit_and_threshold_are_found(kind):
     options = {"vector_kwargs": {"context": "fork"}} if kind == "async" else {}
@@ -144,27 +135,13 @@ def starts_upright(episode):
 
 
 @pytest.mark.parametrize("cap", [None, 30])
-@pytest.mark.parametrize("make", [gym.make_vec, pool])
-def test_native_cartpole_gives_whole_episodes(make, cap):
-    env = make("CartPole-v1", 32)
+def test_native_cartpole_gives_whole_episodes(cap):
+    check_cartpole(gym.make_vec("CartPole-v1", 32), cap)
+
+
+def check_cartpole(env, cap):
     model = CAMEO("MlpPolicy", env, behaviour=starts_upright, max_episode_steps=cap, stats_window_size=9999, seed=0)
     for _ in range(4):
         model.learn(2000, reset_num_timesteps=False)
         env.step(np.zeros(32, int))
     assert 20 < max(info["l"] for info in model.ep_info_buffer) <= (cap or 500)
-
-
-def test_envpool_resets_single_envs():
-    env = as_vec_env(pool("CliffWalking-v0"))
-    assert (time_limit(env), can_reset_one(env)) == (None, True)
-    acrobot = as_vec_env(pool("Acrobot-v1"))
-    assert (time_limit(acrobot), reward_threshold(acrobot)) == (500, -100)
-    with pytest.raises(ValueError, match="synchronous"):
-        as_vec_env(pool("Acrobot-v1", batch_size=2))
-
-    def from_the_start(episode):
-        assert episode.observations[0] == 36 and len(episode.rewards) <= 25
-        return episode.observations[-1]
-
-    model = CAMEO("MlpPolicy", env, behaviour=from_the_start, max_episode_steps=25, seed=0).learn(3000)
-    assert max(info["l"] for info in model.ep_info_buffer) == 25

@@ -33,9 +33,10 @@ class ChainTrace:
     novelty: np.ndarray
 
     def to_arviz(self) -> Any:
-        """An ``InferenceData`` with returns, behaviours and positions. Needs the ``diagnostics`` extra."""
+        """An ArviZ ``DataTree`` with returns, behaviours and positions. Needs the ``diagnostics`` extra."""
         posterior = {name: getattr(self, name) for name in ("returns", "behaviours", "positions")}
-        return _arviz().from_dict(posterior, sample_stats={"accepted": self.accepted, "novelty": self.novelty})
+        sample_stats = {"accepted": self.accepted, "novelty": self.novelty}
+        return _arviz().from_dict({"posterior": posterior, "sample_stats": sample_stats})
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class GridEnv(gym.Env[int, int]):
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         try:
             outcomes = self.P[self.s][index(action)]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise ValueError(f"action must be 0 (up), 1 (right), 2 (down) or 3 (left), got {action!r}") from None
         outcome = outcomes[0]
         if self.slip:

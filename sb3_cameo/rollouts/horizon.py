@@ -33,7 +33,7 @@ class Horizon:
             return self.fixed
         return math.inf if self.limited else self.settled or PROBE_STEPS
 
-    def merge(self, other: "Horizon", decisive: bool = False) -> None:
+    def merge(self, other: Horizon, decisive: bool = False) -> None:
         """Learn what another process has. If both have settled on a cap, ``other``'s holds if it is ``decisive``."""
         self.longest = max(self.longest, other.longest)
         if other.settled and (decisive or not self.settled):
