@@ -39,7 +39,9 @@ class BaseCAMEO(BaseAlgorithm):
         super().__init__(policy, None, learning_rate=0.0, verbose=0, device=device, **kwargs)
         self.verbose, self._requested_device = verbose, device
         self._horizon = Horizon()
-        self._frozen_statistics: dict[str, np.ndarray] = {}
+        self._frozen_statistics: normalization.Snapshot = {}
+        # Whether the search is around a trained model, and whether the cost is a key that no info has held.
+        self._from_trained = self._cost_missing = False
         self._runner: Runner | None = None
         self._shown_ticket: int | None = None
         if env is not None:
@@ -53,13 +55,14 @@ class BaseCAMEO(BaseAlgorithm):
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
-        env = self._wrap_env(env, self.verbose)
+        env = normalization.supply(self._wrap_env(env, self.verbose), self._frozen_statistics)
         check_for_correct_spaces(env, self.observation_space, self.action_space)
+        if self._statistics_are_fixed:
+            normalization.freeze(env, self._frozen_statistics)
         self._drop_runner()
         self.n_envs = env.num_envs
         super().set_env(env, force_reset)
         self._sampler.doubt_scores()
-        self._freeze_statistics(required=False)
 
     def close(self) -> None:
         """End any workers that are waiting for another ``learn()``. The model and its env stay usable."""
@@ -95,11 +98,14 @@ class BaseCAMEO(BaseAlgorithm):
             self._last_obs = self.env.reset()  # type: ignore[assignment]
         return runner_for(self.env, self._last_obs, actor, self._horizon, cost)
 
-    def _freeze_statistics(self, required: bool = True) -> None:
-        """After warm-up, hold VecNormalize still. Unless ``required``, an env that does not fit is left alone."""
-        wrapper, frozen = self._vec_normalize_env, self._frozen_statistics
-        if self._sampler.archive is not None and (required or normalization.fits(wrapper, frozen)):
-            normalization.freeze(wrapper, frozen)
+    @property
+    def _statistics_are_fixed(self) -> bool:
+        return self._sampler.archive is not None or (self._from_trained and bool(self._frozen_statistics))
+
+    def _freeze_statistics(self) -> None:
+        """After warm-up, hold VecNormalize still."""
+        if self.env is not None and self._statistics_are_fixed:
+            normalization.freeze(self.env, self._frozen_statistics)
 
     def _show_best(self) -> None:
         """Put the best verified weights into ``self.policy``."""

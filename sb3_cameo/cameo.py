@@ -3,15 +3,15 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces
 
@@ -22,29 +22,29 @@ from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.archive.selection import Select, check_select, order_members
 from sb3_cameo.checks import check_integer
 from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.folding import fold
 from sb3_cameo.guidance import Bootstrap
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
 from sb3_cameo.persistence import PersistentCAMEO
 from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
 from sb3_cameo.policies.actor import Actor, act_alike
-from sb3_cameo.policies.anatomy import check_policy_class
+from sb3_cameo.policies.building import build_policy
 from sb3_cameo.policies.conversion import convert
 from sb3_cameo.policies.device import choose_device
 from sb3_cameo.policies.policies import UNUSED_KWARGS
 from sb3_cameo.rollouts import Ending, Episode, Job, normalization
-from sb3_cameo.rollouts.envs import FACTORIES, AnyEnv
-from sb3_cameo.rollouts.runner import Cost, Runner
+from sb3_cameo.rollouts.costs import Cost, warn_of_missing_key
+from sb3_cameo.rollouts.envs import AnyEnv
+from sb3_cameo.rollouts.moving import VecNormalizers
+from sb3_cameo.rollouts.runner import Runner
 from sb3_cameo.rollouts.watch import Tripwire
 from sb3_cameo.rollouts.workers import factory_of
 from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
 from sb3_cameo.search.sampler import MAX_POLICIES, Sampler
 from sb3_cameo.search.settings import Settings
-from sb3_cameo.search.summaries import Summary
 from sb3_cameo.utility import MeanReturn
-
-SelfCAMEO = TypeVar("SelfCAMEO", bound="CAMEO")
 
 
 class CAMEO(PersistentCAMEO):
@@ -137,7 +137,7 @@ class CAMEO(PersistentCAMEO):
         self.rehearsal = rehearsal
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
-        self._from_trained = False
+        self._cost_missing = isinstance(cost, str)
         if self.env is not None and check_integer("n_workers", n_workers, 0):
             factory_of(self.env)
         if _init_setup_model:
@@ -146,7 +146,7 @@ class CAMEO(PersistentCAMEO):
             self._setup_model()
 
     @classmethod
-    def from_model(cls: type[SelfCAMEO], trained: BaseAlgorithm, env: AnyEnv, **kwargs: Any) -> SelfCAMEO:
+    def from_model(cls, trained: BaseAlgorithm, env: AnyEnv, **kwargs: Any) -> Self:
         """
         Search around a trained model, for policies that are as good and behave differently. Only its last layer moves.
 
@@ -161,13 +161,10 @@ class CAMEO(PersistentCAMEO):
         if "policy_kwargs" in kwargs:
             raise ValueError("from_model takes the architecture from the trained model: leave out policy_kwargs.")
         policy_kwargs, weights = convert(trained.policy)
-        raw = cls._wrap_env(env)
-        env = normalization.with_frozen_copy(raw, trained.get_vec_normalize_env())
-        if raw in FACTORIES:
-            FACTORIES[env] = FACTORIES[raw]
+        env = normalization.with_frozen_copy(cls._wrap_env(env), normalization.trained_with(trained))
         check_for_correct_spaces(env, trained.observation_space, trained.action_space)
         model = cls(CameoPolicy, env, policy_kwargs=policy_kwargs, _init_setup_model=False, **kwargs)
-        model._from_trained = True
+        model._from_trained, model._frozen_statistics = True, normalization.snapshot(env)
         model._setup_model()
         model.policy.load_state_dict(weights)
         was_training = trained.policy.training
@@ -183,9 +180,7 @@ class CAMEO(PersistentCAMEO):
         self.n_workers = check_integer("n_workers", self.n_workers, 0)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        check_policy_class(self.policy_class)
-        arguments = (self.lr_schedule,) if issubclass(self.policy_class, ActorCriticPolicy) else ()
-        self.policy = self.policy_class(self.observation_space, self.action_space, *arguments, **self.policy_kwargs)
+        self.policy = build_policy(self.policy_class, self.observation_space, self.action_space, self.policy_kwargs)
         self.device = choose_device(self.policy, self._requested_device)
         self.policy.to(self.device)
         if self.verbose >= 1:
@@ -195,14 +190,14 @@ class CAMEO(PersistentCAMEO):
         self._horizon.fixed = settings.max_episode_steps
 
     def learn(
-        self: SelfCAMEO,
+        self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int | None = 10,
         tb_log_name: str = "CAMEO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfCAMEO:
+    ) -> Self:
         """
         Search for policies and verify them. The set is usable whenever this stops.
 
@@ -240,8 +235,8 @@ class CAMEO(PersistentCAMEO):
             self._drop_runner(gently=False)
             self._sampler.forget_jobs()
             self._show_best()
-            normalization.repair(self._vec_normalize_env)
-            self._freeze_statistics(required=False)
+            VecNormalizers(self.env).repair()
+            self._freeze_statistics()
             raise
         if log_interval is not None:
             self.dump_logs()
@@ -260,7 +255,7 @@ class CAMEO(PersistentCAMEO):
             if runner.hungry:
                 runner.submit([] if runner.n_queued else sampler.ask(runner.width))
             proceed = self._roll_out(runner, callback, tripwire)
-            self._judge(runner.collect())
+            self._judge(runner)
             callback.on_rollout_end()
             if not proceed:
                 return "a callback stopped it"
@@ -295,9 +290,9 @@ class CAMEO(PersistentCAMEO):
                 runner.advance()
                 return True
             while runner.ready:
+                self._look_at(runner)
                 step = runner.step()
                 self.num_timesteps += runner.count()
-                self._last_obs = step.get("new_obs", self._last_obs)
                 tripwire.arm()
                 callback.update_locals(step)
                 if not callback.on_step():
@@ -307,6 +302,13 @@ class CAMEO(PersistentCAMEO):
             return True
         finally:
             self.num_timesteps += runner.count()
+            if runner is self._runner:
+                self._look_at(runner)
+
+    def _look_at(self, runner: Runner) -> None:
+        """As in PPO, a callback finds here the observations for which the step's actions were chosen."""
+        if (present := runner.present()) is not None:
+            self._last_obs, self._last_episode_starts = present
 
     def _wind_down(self, tripwire: Tripwire | None, resuming: bool) -> None:
         """Take in what workers have still to report, and leave the runner to wait for the next call."""
@@ -315,26 +317,30 @@ class CAMEO(PersistentCAMEO):
         if (runner := self._runner) is not None:
             runner.drain()
             self.num_timesteps += runner.count()
-            if episodes := runner.collect():
-                self._judge(episodes)
+            self._judge(runner, even_if_none=False)
             runner.pause(resuming)
 
-    def _judge(self, episodes: list[Summary]) -> None:
+    def _judge(self, runner: Runner, even_if_none: bool = True) -> None:
         assert self.ep_info_buffer is not None and self.ep_success_buffer is not None
+        if not (episodes := runner.collect()) and not even_if_none:
+            return
+        self._cost_missing &= runner.cost_missing
+        self.ep_info_buffer.extend(filter(None, runner.episode_infos))
         complete = [episode for episode in episodes if episode.ending != Ending.ABANDONED]
-        self.ep_info_buffer.extend({"r": e.total_reward, "l": e.length} for e in complete[-self._stats_window_size :])
         self.ep_success_buffer.extend(episode.success for episode in complete if not math.isnan(episode.success))
         self._episode_num += len(episodes)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         warming_up = self._sampler.archive is None
         if warming_up:
-            self._frozen_statistics = normalization.snapshot(self._vec_normalize_env)
+            self._frozen_statistics = normalization.snapshot(self.env)
         self._sampler.tell(episodes)
         if warming_up:
             self._freeze_statistics()
         self._show_best()
 
     def _report(self, open_ended: bool) -> None:
+        if self._cost_missing and self._sampler.n_members:
+            warn_of_missing_key(self.cost)
         shortfall = self._sampler.outlook.shortfall()
         if shortfall is not None and open_ended:
             self.stop_reason = f"{self.stop_reason}, and {shortfall}"
@@ -371,7 +377,16 @@ class CAMEO(PersistentCAMEO):
         """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
         chosen, now = self._select(n, select), self._sampler.standings
         scale = 1 if now is None or self.behaviour is not None else now.scale
-        return Records(Record.from_outcomes(evidence.outcomes, evidence.behaviour / scale) for evidence in chosen)
+        records = (Record.from_outcomes(evidence.outcomes, evidence.behaviour / scale) for evidence in chosen)
+        return Records(replace(record, mean_cost=math.nan) if self._cost_missing else record for record in records)
+
+    def fold_normalization(self, policy: BasePolicy) -> CameoPolicy:
+        """
+        A copy of a policy that takes raw observations, and so needs no ``VecNormalize`` beside it.
+
+        :param policy: One of this model's policies: sampled, generated, or ``model.policy``
+        """
+        return fold(policy, normalization.trained_with(self))
 
     def generate_policies(self, n: int, verify: bool = True) -> Generated:
         """

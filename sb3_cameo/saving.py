@@ -1,7 +1,6 @@
 """The saved file: SB3's zip archive, with one more entry for the state of the search."""
 
 import io
-import json
 import os
 import shutil
 import uuid
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.save_util import json_to_data, open_path
+from stable_baselines3.common.save_util import open_path
 
 FORMAT_VERSION = 2
 ENTRY = "cameo.npz"
@@ -67,26 +66,12 @@ def read(path: str | Path | io.BufferedIOBase) -> tuple[io.BytesIO, dict[str, An
         raise ValueError(
             f"{path} has format version {version}, and this sb3_cameo reads up to {FORMAT_VERSION}. Upgrade sb3_cameo."
         )
-    state: dict[str, Any] = {}
-    for name, array in arrays.items():
-        *folders, leaf = name.split("\t")
-        node = state
-        for folder in folders:
-            node = node.setdefault(folder, {})
-        node[leaf] = array
-    return archive, state
+    return archive, _nest(arrays)
 
 
-def changed_settings(archive: io.BytesIO, settings: dict[str, Any]) -> set[str]:
-    """The names of the ``settings`` that differ from those saved. Functions with the same code count as the same."""
-    with zipfile.ZipFile(archive) as zipped:
-        data = json.loads(zipped.read("data"))
-    saved = json_to_data(json.dumps({name: data.get(name) for name in settings}))
-    return {name for name, value in settings.items() if _essence(value) != _essence(saved.get(name))}
-
-
-def _essence(value: Any) -> Any:
-    return getattr(value, "__code__", type(value)) if callable(value) else value
+def as_arrays(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy of ``state``, as ``read`` would give it after ``write``."""
+    return _nest({name: np.array(value) for name, value in _flatten(state)})
 
 
 def _with_suffix(path: str | Path) -> str:
@@ -110,3 +95,14 @@ def _flatten(state: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from _flatten(value, f"{prefix}{name}\t")
         else:
             yield f"{prefix}{name}", value
+
+
+def _nest(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *folders, leaf = name.split("\t")
+        node = state
+        for folder in folders:
+            node = node.setdefault(folder, {})
+        node[leaf] = array
+    return state

@@ -100,15 +100,15 @@ def test_the_model_carries_the_statistics_to_a_new_wrapper(tmp_path):
     model.set_env(env)
     assert evaluate_policy(model, env, 4)[0] == LENGTH and not env.training
     model.set_env(shifted())
-    with pytest.raises(ValueError, match="trained on observations from a VecNormalize"):
-        model.learn(10)
+    assert evaluate_policy(model, model.get_env(), 4)[0] == LENGTH == model.learn(500).records(1)[0].mean_return
 
 
 def test_observations_are_never_normalised_twice():
     model = solve()
-    model.set_env(VecNormalize(make_vec_env(Cue)))
     with pytest.raises(ValueError, match="norm_obs=False"):
-        model.learn(10)
+        model.set_env(VecNormalize(make_vec_env(Cue)))
+    with pytest.raises(ValueError, match="normalised twice"):
+        model.set_env(VecNormalize(VecNormalize(make_vec_env(Cue))))
     model.set_env(VecNormalize(make_vec_env(Cue), norm_obs=False))
     assert model.learn(500).records(1)[0].mean_return == LENGTH
 

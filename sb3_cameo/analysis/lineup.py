@@ -8,12 +8,14 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_cameo.cameo import CAMEO
 from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.batch import Rows
+from sb3_cameo.rollouts.normalization import Normalizer, covers, normalizer_of, trained_with, with_frozen_copy
+from sb3_cameo.rollouts.stacks import wrappers_of
 
 #: Something with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a sequence or dict of these.
 Policies = Any
@@ -39,6 +41,35 @@ def name_policies(policies: Policies) -> tuple[list[Any], list[str]]:
     return items, names
 
 
+def share_normalization(policies: Sequence[Any], env: VecEnv) -> tuple[list[tuple[Any, VecNormalize | None]], VecEnv]:
+    """
+    Decide where observations are normalised, so that they never are twice.
+
+    :return: Each policy with the statistics to apply for it, and the env. That is given the statistics instead if
+        they belong beneath one of its wrappers.
+    """
+    predictors = [item[0] if _is_pair(item) else item for item in policies]
+    if (own := normalizer_of(env)) is not None:
+        if any(_is_pair(item) and _normalizer(item) and item[1] is not own.wrapper for item in policies):
+            raise ValueError(
+                "Observations would be normalised twice: with (policy, VecNormalize) pairs, pass a raw env."
+            )
+        return [(predictor, None) for predictor in predictors], env
+    normalizers = [_normalizer(item) for item in policies]
+    wrappers = [normalizer and normalizer.wrapper for normalizer in normalizers]
+    for normalizer in filter(None, normalizers):
+        buried = {type(wrapper).__name__ for wrapper in wrappers_of(env)}.intersection(normalizer.obstacles)
+        if buried or not covers(normalizer.wrapper, env.observation_space):
+            env = with_frozen_copy(env, normalizer)
+            if any(wrapper is not normalizer.wrapper for wrapper in wrappers):
+                raise ValueError(
+                    "A policy's VecNormalize belongs beneath the env's other wrappers, where it would act for every "
+                    "policy. Run the policies that have other statistics in a call of their own."
+                )
+            return [(predictor, None) for predictor in predictors], env
+    return list(zip(predictors, wrappers, strict=True)), env
+
+
 class Lineup:
     """
     Stands in for an ``Actor``. A job's weights are two numbers: which policy, and a serial number of the episode.
@@ -46,13 +77,13 @@ class Lineup:
     Policies that share a layout act through one batched pass, and any other through its ``predict``. The engine's
     inputs are the env's own observations, flattened, so that the episodes of different policies can be compared.
 
-    :param policies: As ``name_policies`` lists them
+    :param policies: As ``share_normalization`` lists them
     :param env: The envs
     """
 
     n_weights = 2
 
-    def __init__(self, policies: Sequence[Any], env: VecEnv):
+    def __init__(self, policies: Sequence[tuple[Any, VecNormalize | None]], env: VecEnv):
         self.space, self.action_space = env.observation_space, env.action_space
         self.policy = SimpleNamespace(observation_space=self.space, action_space=self.action_space)
         self.tabular, self.n_inputs = isinstance(self.space, spaces.Discrete), spaces.flatdim(self.space)
@@ -60,9 +91,8 @@ class Lineup:
         self.groups: dict[int, _Layout | _Predictor] = {}
         self.group_of = np.arange(len(policies))
         layouts: dict[Any, tuple[int, _Layout]] = {}
-        for index, item in enumerate(policies):
-            predictor, normalizer = _split(item, env)
-            _check_spaces(predictor, normalizer, env)
+        for index, (predictor, normalizer) in enumerate(policies):
+            _check_spaces(predictor, env)
             actor = _actor(predictor)
             key = actor and (_signature(actor), id(normalizer))
             if actor is None or (key not in layouts and not _agrees_with_predict(actor)):
@@ -97,7 +127,7 @@ class Lineup:
             return {key: np.array([row[key] for row in rows]) for key in self.space}
         return np.array(rows)
 
-    def batch(self, width: int) -> "_Seating":
+    def batch(self, width: int) -> _Seating:
         """As ``Actor.batch``."""
         return _Seating(self, width)
 
@@ -181,15 +211,10 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and (item[1] is None or isinstance(item[1], VecNormalize))
 
 
-def _split(item: Any, env: VecEnv) -> tuple[Any, VecNormalize | None]:
-    """A policy and the statistics to apply for it. An env that normalises does so for all, and never twice."""
-    outer = unwrap_vec_normalize(env)
-    normalised = outer is not None and outer.norm_obs
-    if not _is_pair(item):
-        return item, item.get_vec_normalize_env() if isinstance(item, BaseAlgorithm) and not normalised else None
-    if normalised and item[1] not in (None, outer):
-        raise ValueError("Observations would be normalised twice: with (policy, VecNormalize) pairs, pass a raw env.")
-    return item[0], None if normalised else item[1]
+def _normalizer(item: Any) -> Normalizer | None:
+    if _is_pair(item):
+        return Normalizer(item[1]) if item[1] is not None and item[1].norm_obs else None
+    return trained_with(item) if isinstance(item, BaseAlgorithm) else None
 
 
 def _normalizing(normalizer: VecNormalize | None) -> Callable[[Any], Any]:
@@ -203,12 +228,12 @@ def _outline(space: spaces.Space) -> Any:
     return space.shape if isinstance(space, spaces.Box) else repr(space)
 
 
-def _check_spaces(predictor: Any, normalizer: VecNormalize | None, env: VecEnv) -> None:
-    for owner, name in ((predictor, "observation"), (predictor, "action"), (normalizer, "observation")):
-        own, given = getattr(owner, f"{name}_space", None), getattr(env, f"{name}_space")
+def _check_spaces(predictor: Any, env: VecEnv) -> None:
+    for name in ("observation", "action"):
+        own, given = getattr(predictor, f"{name}_space", None), getattr(env, f"{name}_space")
         if own is not None and _outline(own) != _outline(given):
             raise ValueError(
-                f"This {type(owner).__name__} has the {name} space {own}, but the env has {given}. "
+                f"This {type(predictor).__name__} has the {name} space {own}, but the env has {given}. "
                 "Wrap the env as it was wrapped in training."
             )
 

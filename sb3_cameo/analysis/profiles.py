@@ -1,13 +1,14 @@
 """Episodes and risk profiles of any policies, on any env."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
 import numpy as np
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
-from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies
+from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies, share_normalization
 from sb3_cameo.archive.behaviour import Behaviours, Descriptor
 from sb3_cameo.archive.evidence import outcomes_of
 from sb3_cameo.archive.records import Record, Records
@@ -15,11 +16,13 @@ from sb3_cameo.checks import check_cost_and_behaviour, check_integer
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Episode, Job
+from sb3_cameo.rollouts.costs import Cost, warn_of_missing_key
 from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, time_limit
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.rollouts.horizon import Horizon
-from sb3_cameo.rollouts.runner import Cost, Runner
+from sb3_cameo.rollouts.moving import VecNormalizers
+from sb3_cameo.rollouts.runner import Runner
 
 # Episodes are summarised and let go once they hold this many numbers.
 BATCH_SIZE, EPISODE_OVERHEAD = 2**20, 256
@@ -43,12 +46,12 @@ class Profiler:
         self.policies, self.names = name_policies(policies)
         check_cost_and_behaviour(cost, behaviour)
         cap = None if max_episode_steps is None else check_integer("max_episode_steps", max_episode_steps)
-        self.env = as_vec_env(env, monitor=False)
+        pairs, self.env = share_normalization(self.policies, as_vec_env(env, monitor=False))
         if seed is not None:
             self.env.seed(check_integer("seed", seed, 0))
         #: Env steps taken, those of envs that waited for others included.
         self.n_steps = 0
-        self._actor = cast(Actor, Lineup(self.policies, self.env))
+        self._actor = cast(Actor, Lineup(pairs, self.env))
         self._horizon = Horizon(cap, limited=time_limit(self.env) is not None)
         self._cost, self._descriptor, self._serials = cost, behaviour, count(1)
         self._runner: Runner | None = None
@@ -58,11 +61,10 @@ class Profiler:
 
     def play(self, indices: Sequence[int], n_episodes: int) -> Iterator[list[Episode]]:
         """Run ``n_episodes`` of each of these policies, and yield them in batches. A ticket is a policy's index."""
-        normalizer = unwrap_vec_normalize(self.env)
-        was_training = normalizer is not None and normalizer.training
+        moving = [wrapper for wrapper in VecNormalizers(self.env).wrappers if wrapper.training]
         try:
-            if normalizer is not None:
-                normalizer.training = False
+            for wrapper in moving:
+                wrapper.training = False
             self._runner = runner = self._runner or runner_for(
                 self.env, self.env.reset(), self._actor, self._horizon, self._cost
             )
@@ -80,8 +82,8 @@ class Profiler:
             if batch:
                 yield batch
         finally:
-            if normalizer is not None:
-                normalizer.training = was_training
+            for wrapper in moving:
+                wrapper.training = True
 
     def run(self, indices: Sequence[int], n_episodes: int) -> None:
         """Add ``n_episodes`` to the record of each of these policies."""
@@ -94,11 +96,15 @@ class Profiler:
 
     def records(self, indices: Sequence[int]) -> Records:
         """The records of these policies. Every policy must have been run."""
-        assert self._behaviours is not None
+        assert self._behaviours is not None and self._runner is not None
         means = np.array([total / len(rows) for total, rows in zip(self._totals, self._outcomes, strict=True)])
         if self._descriptor is None:
             means /= self._behaviours.scale(means)
-        return Records(Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i]) for i in indices)
+        records = (Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i]) for i in indices)
+        if not self._runner.cost_missing:
+            return Records(records)
+        warn_of_missing_key(self._cost)
+        return Records(replace(record, mean_cost=math.nan) for record in records)
 
     def _make_behaviours(self, episodes: list[Episode]) -> Behaviours:
         seen = np.concatenate([episode.observations for episode in episodes])

@@ -1,6 +1,6 @@
 """CAMEO's own policies: deterministic networks that need nothing beside them."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_cameo.policies.device import choose_device
+from sb3_cameo.policies.normalizing import NormalizingExtractor
 from sb3_cameo.policies.shortcut import quick_actions
 from sb3_cameo.policies.spaces import choices, n_outputs, squashing
 
@@ -25,7 +26,6 @@ UNUSED_KWARGS = frozenset(
     {"optimizer_class", "optimizer_kwargs", "ortho_init", "share_features_extractor"}
     | {"use_sde", "log_std_init", "full_std", "use_expln"}
 )
-SelfPolicy = TypeVar("SelfPolicy", bound="CameoPolicy")
 
 
 class CameoPolicy(BasePolicy):
@@ -107,12 +107,14 @@ class CameoPolicy(BasePolicy):
         }
 
     @classmethod
-    def load(cls: type[SelfPolicy], path: str, device: th.device | str = "auto") -> SelfPolicy:
+    def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Load a policy that ``save`` wrote. With ``"auto"``, a small dense one stays on the CPU."""
         policy = super().load(path, "cpu")
         return policy.to(choose_device(policy, device))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        if isinstance(features_extractor, NormalizingExtractor):
+            obs = features_extractor.normalize(obs)
         return super().extract_features(_conform(obs, self.observation_space), features_extractor)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:

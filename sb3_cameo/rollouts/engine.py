@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.costs import Cost, check_cost
 from sb3_cameo.rollouts.cutting import Cutter, can_reset_one
 from sb3_cameo.rollouts.envs import SingleVecEnv
 from sb3_cameo.rollouts.episodes import Ending, Job
 from sb3_cameo.rollouts.horizon import Horizon
-from sb3_cameo.rollouts.infos import VectorInfos, stack, success_of, take
+from sb3_cameo.rollouts.infos import mean_of, stack, success_of, take
 from sb3_cameo.rollouts.logs import Closed, Logs
-from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, LocalRunner, check_cost, check_finite
+from sb3_cameo.rollouts.moving import VecNormalizers
+from sb3_cameo.rollouts.rests import Rests
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
 from sb3_cameo.rollouts.solo import Solo
+from sb3_cameo.rollouts.stacks import base_of
 from sb3_cameo.rollouts.vector import GymVecEnv
 
 IDLE = -1
@@ -38,9 +43,9 @@ class Rollouts(LocalRunner):
 
     def __init__(self, env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
         super().__init__(env, actor, horizon, cost)
-        self._cost_key = cost if isinstance(cost, str) else None
-        self._normalizer = unwrap_vec_normalize(env)
-        self._vector = env.unwrapped if isinstance(env.unwrapped, GymVecEnv) else None
+        self._normalizers = VecNormalizers(env)
+        self._vector = base if isinstance(base := base_of(env), GymVecEnv) else None
+        self._rests = None if self._vector is None or self._vector is env else Rests(env, self._vector)
         self._cut = Cutter(env).step if can_reset_one(env) else None
 
         n_envs = env.num_envs
@@ -55,6 +60,8 @@ class Rollouts(LocalRunner):
         # Envs at the start of an episode with no job, and whether they must wait for a reset of all envs.
         self._free: list[int] = []
         self._draining = False
+        # Vector steps taken, and the count at which each env's episode began, with a job or without.
+        self._clock, self._began = 0, np.zeros(n_envs, int)
         self._inputs: np.ndarray
         self._begin(observations)
         self._logs = Logs(self._inputs, self._policies.act(self._inputs))
@@ -72,41 +79,51 @@ class Rollouts(LocalRunner):
         self._extract()
         return super().collect()
 
+    def present(self) -> tuple[Any, np.ndarray]:
+        """The observations for the next step, and which of them start an episode."""
+        return self._observations, self._began == self._clock
+
     def step(self) -> dict[str, Any]:
         """Step every env once, and return what SB3 callbacks expect to find."""
         cuts = self._review() if self._now >= self._review_at else None
-        logs, now, normalizer = self._logs, self._now, self._normalizer
+        logs, now = self._logs, self._now
         logs.inputs[now] = self._inputs
         logs.actions[now] = actions = self._policies.act(self._inputs)
         n_steps = self.width if self._vector is None else self.width - self._vector.n_resting
-        new_obs, rewards, dones, infos = self._cut(actions, cuts) if cuts and self._cut else self.env.step(actions)
+        if self._normalizers.wrappers:
+            new_obs, rewards, dones, infos = self._normalizers.step(self._step_envs, actions, cuts)
+        else:
+            new_obs, rewards, dones, infos = self._step_envs(actions, cuts)
         self.n_steps += n_steps
 
-        logs.rewards[now] = raw_rewards = rewards if normalizer is None else normalizer.old_reward
-        self._now += 1
-        self._returns += raw_rewards
-        check_finite(raw_rewards, "reward")
-        self._inputs = self._encode(new_obs)
+        logs.rewards[now] = rewards = np.asarray(rewards)
+        self._now, self._clock, dones = now + 1, self._clock + 1, np.asarray(dones)
+        self._returns += rewards
+        check_finite(rewards, "reward")
+        self._observe(new_obs)
         if self._cost is not None:
-            self._costs += self._step_costs(infos)
+            self._costs += self._cost.of_each(infos)
         if len(ended := dones.nonzero()[0]):
             self._end(ended, new_obs, infos)
         if self._cut is None and self._now >= self._review_at:
             self._cap_without_cutting()
         return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
 
-    def _encode(self, observations: Any) -> np.ndarray:
-        check_finite(observations if self._normalizer is None else self._normalizer.old_obs, "observation")
-        return self.actor.encode(observations)
+    def _step_envs(self, actions: np.ndarray, cuts: list[int] | None) -> Any:
+        step = partial(self._cut, cuts=cuts) if cuts and self._cut else self.env.step
+        return step(actions) if self._rests is None else self._rests.step(step, actions)
 
-    def _step_costs(self, infos: Any) -> Any:
-        assert self._cost is not None
-        if self._cost_key is not None and isinstance(infos, VectorInfos):
-            return np.where(infos.resting, 0, infos.column(self._cost_key, 0))
-        return [0 if "cameo.reset" in info else self._cost(info) for info in infos]
+    def _observe(self, observations: Any) -> None:
+        # A normaliser would clip an infinite value.
+        for wrapper in self._normalizers.wrappers:
+            check_finite(wrapper.old_obs, "observation")
+        check_finite(observations, "observation")
+        self._observations, self._inputs = observations, self.actor.encode(observations)
 
     def _begin(self, observations: Any) -> None:
-        self._inputs = self._encode(observations)
+        self._normalizers.repair()
+        self._observe(observations)
+        self._began[:] = self._clock
         self._starts[:] = self._now
         self._free, self._draining = list(range(self.width)), False
 
@@ -138,6 +155,8 @@ class Rollouts(LocalRunner):
         self._review_at = self._now + int(max(1, min(REVIEW_INTERVAL, cap - ages.max() - 1)))
         if self._cut is None:
             return []
+        if self._continuity.carries_on:
+            return (np.where(idle, self._clock - self._began, ages) >= cap - 1).nonzero()[0].tolist()
         hopeless = ((self._returns < self._floors) | (ages >= self._patience)) & (ages > 0)
         return ((ages >= cap - 1) | hopeless | idle).nonzero()[0].tolist()
 
@@ -147,8 +166,10 @@ class Rollouts(LocalRunner):
         if len(capped := (busy & (self._now - self._starts >= self.horizon.cap)).nonzero()[0]):
             endings = np.full(len(capped), Ending.CAPPED)
             self._close(capped, self._inputs[capped], endings, self._no_successes[: len(capped)])
+            self._monitor_infos += [None] * len(capped)
             self._draining = True
-        self._draining |= not self._free and not busy.any()
+        waiting = self._continuity.carries_on and self._clock - self._began.max() < self.horizon.cap
+        self._draining |= not self._free and not busy.any() and not waiting
         if self._draining:
             self._assign()
 
@@ -158,10 +179,11 @@ class Rollouts(LocalRunner):
             last, truncated, cut = infos.last, infos.truncated[ended], infos.cut
             successes = self._no_successes[: len(ended)]
             if infos.may_hold("is_success"):
-                successes = infos.column("is_success", math.nan)[ended]
+                successes = infos.column("is_success", math.nan, mean_of)[ended]
         else:
             last, truncated, cut, successes = _read([infos[index] for index in ended.tolist()], observations)
-        closing = ended
+        closing = free = ended
+        cut_off = ended[cut]
         if IDLE in (tickets := self._tickets[ended]).tolist():
             busy = (tickets != IDLE).nonzero()[0]
             closing, truncated, cut, successes = ended[busy], truncated[busy], cut[busy], successes[busy]
@@ -176,10 +198,27 @@ class Rollouts(LocalRunner):
             else:
                 check_finite(last, "observation")
                 last = self.actor.encode(last)
+            self._monitor_infos += self._monitor_infos_of(infos, closing.tolist())
+            if not self._continuity.known and Ending.ABANDONED in endings.tolist():
+                index = int(closing[row := endings.tolist().index(Ending.ABANDONED)])
+                start = self._starts[index]
+                first, following = self._logs.inputs[start, index], self._inputs[index]
+                self._continuity.judge(index, self._now - start, first, last[row], following)
+                if self._continuity.carries_on:
+                    # What is left of these games is played out with no job.
+                    free = np.setdiff1d(ended, cut_off)
             self._close(closing, last, endings, successes)
+        self._began[ended] = self._clock
         self._starts[ended] = self._now if self._vector is None else self._now + self._vector.resting[ended]
-        self._free = list(dict.fromkeys(self._free + ended.tolist()))
+        self._free = list(dict.fromkeys(self._free + free.tolist()))
         self._assign()
+
+    def _monitor_infos_of(self, infos: Any, envs: list[int]) -> list[dict[str, Any] | None]:
+        if self._vector is not self.env:
+            return [infos[index].get("episode") for index in envs]
+        if infos.may_hold("episode"):
+            return [infos.own(index).get("episode") for index in envs]
+        return [None] * len(envs)
 
     def _close(self, envs: np.ndarray, last: np.ndarray, endings: np.ndarray, successes: np.ndarray) -> None:
         starts, costs = self._starts[envs], self._costs[envs]

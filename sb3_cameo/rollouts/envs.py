@@ -1,7 +1,7 @@
 """Wraps any env as a VecEnv, and finds what rollouts need from it beyond stepping it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,10 +14,11 @@ from gymnasium.vector.async_vector_env import AsyncState
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvStepReturn
 
 from sb3_cameo.policies.spaces import check_spaces
+from sb3_cameo.rollouts.stacks import Shell, base_of, wrappers_of
 from sb3_cameo.rollouts.vector import GymVecEnv
 
 #: An env of any kind, or its id, or a function that makes one.
@@ -63,6 +64,27 @@ def _portable(spec: Any) -> Any:
     return replace(spec, entry_point=gym.envs.registration.load_env_creator(spec.entry_point))
 
 
+class Parcel:
+    """
+    An env that keeps all its wrappers when it is copied or pickled.
+
+    :param with_factory: Whether to keep the function that made it too
+    """
+
+    def __init__(self, env: VecEnv, with_factory: bool):
+        self._base, self._shells = base_of(env), [Shell(wrapper) for wrapper in wrappers_of(env)]
+        self._factory = CloudpickleWrapper(FACTORIES.get(env) if with_factory else None)
+
+    def open(self) -> VecEnv:
+        """The env."""
+        env = self._base
+        for shell in reversed(self._shells):
+            env = shell.around(env)
+        if self._factory.var is not None:
+            FACTORIES[env] = self._factory.var
+        return env
+
+
 class BoundedMonitor(Monitor):
     """A Monitor that remembers the last ``MONITOR_HISTORY`` episodes, or up to twice that. SB3's keeps them all."""
 
@@ -92,24 +114,46 @@ class SingleVecEnv(DummyVecEnv):
         return np.array(obs, self._dtype)[None], np.array([reward], np.float64).ravel(), np.array([done]), [info]
 
 
-def attribute(env: VecEnv, name: str) -> Any:
-    """An attribute of the first env or of one of its wrappers, or None."""
+def attribute(env: VecEnv, name: str, index: int = 0) -> Any:
+    """An attribute of one env or of one of its wrappers, or None."""
+    base = base_of(env)
+    if isinstance(base, DummyVecEnv | SubprocVecEnv | GymVecEnv):
+        return base.get_attr(name, index)[0] if base.has_attr(name) else None
     try:
-        return env.unwrapped.get_attr(name, 0)[0] if env.unwrapped.has_attr(name) else None
-    except NotImplementedError:
+        return base.get_attr(name, index)[0] if not hasattr(base, "has_attr") or base.has_attr(name) else None
+    except Exception:
+        # PPO does not call these methods, so the user's own VecEnv may have anything in their place.
         return None
+
+
+def layers_of(env: VecEnv) -> Iterator[Any]:
+    """What is in this process beneath SB3's vector wrappers: the VecEnv, the envs that it holds and their wrappers."""
+    holders = [base := base_of(env), *(base.layers() if isinstance(base, GymVecEnv) else ())]
+    yield from holders
+    for value in vars(holders[-1]).values():
+        for layer in value if isinstance(value, list | tuple) else [value]:
+            while isinstance(layer, gym.Env):
+                yield layer
+                layer = layer.env if isinstance(layer, gym.Wrapper) else None
+
+
+def is_monitored(env: VecEnv) -> bool:
+    """Whether one of SB3's monitors describes the env's episodes."""
+    return attribute(env, "allow_early_resets") is not None or any(
+        isinstance(wrapper, VecMonitor) for wrapper in wrappers_of(env)
+    )
 
 
 def time_limit(env: VecEnv) -> int | None:
     """The episode length limit that the env declares."""
     if limit := attribute(env, "_max_episode_steps"):
         return limit
-    if isinstance(base := env.unwrapped, GymVecEnv) and not base.has_separate_envs:
+    if isinstance(base := base_of(env), GymVecEnv) and not base.has_separate_envs:
         arguments = base.pool_config or getattr(base.env.spec, "kwargs", {})
         limit = arguments.get("max_episode_steps") or attribute(env, "max_episode_steps")
         return limit if limit != NO_LIMIT else None
     # The registered limit does not hold for a worker's env that has no TimeLimit.
-    return None if _in_subprocesses(env) else getattr(_spec(env), "max_episode_steps", None)
+    return None if in_subprocesses(env) else getattr(_spec(env), "max_episode_steps", None)
 
 
 def reward_threshold(env: VecEnv) -> float | None:
@@ -117,22 +161,23 @@ def reward_threshold(env: VecEnv) -> float | None:
     return getattr(_spec(env), "reward_threshold", None)
 
 
-def _in_subprocesses(env: VecEnv) -> bool:
-    base = env.unwrapped
+def in_subprocesses(env: VecEnv) -> bool:
+    """Whether the envs are stepped in other processes."""
+    base = base_of(env)
     return isinstance(base.env.unwrapped if isinstance(base, GymVecEnv) else base, SubprocVecEnv | AsyncVectorEnv)
 
 
 def _spec(env: VecEnv) -> Any:
-    if not _in_subprocesses(env):
+    if not in_subprocesses(env):
         return attribute(env, "spec")
     # A spec holds its wrappers' arguments, and a worker dies if asked to send a lambda. An env's text ends in its id.
-    match = re.search(r"<([^<>]+)>+$", env.unwrapped.env_method("__str__")[0])
+    match = re.search(r"<([^<>]+)>+$", base_of(env).env_method("__str__")[0])
     return gym.registry.get(match[1]) if match else None
 
 
 def resynchronize(env: VecEnv) -> None:
     """Discard the replies that an env's subprocesses still owe after an interrupt, or say that they are lost."""
-    base = env.unwrapped
+    base = base_of(env)
     try:
         if isinstance(base, SubprocVecEnv):
             for remote in base.remotes:
@@ -140,7 +185,7 @@ def resynchronize(env: VecEnv) -> None:
                 while not (isinstance(reply := remote.recv(), tuple) and reply and isinstance(reply[0], gym.Space)):
                     pass
             base.waiting = False
-        elif isinstance(base, GymVecEnv) and _in_subprocesses(base):
+        elif isinstance(base, GymVecEnv) and in_subprocesses(base):
             inner: Any = base.env.unwrapped
             if inner.closed or inner._state != AsyncState.DEFAULT or None in inner.parent_pipes:
                 raise EOFError

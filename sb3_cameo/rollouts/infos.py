@@ -1,7 +1,7 @@
 """What a step's infos say: SB3's list of dicts, or a Gymnasium vector env's dict of arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,26 @@ def put(batch: Any, rows: Any, values: Any) -> None:
         batch[rows] = values
 
 
+def total_of(value: Any, name: str) -> float:
+    """A number of any type, or the sum of an array of them, as a float."""
+    if isinstance(value, int | float):
+        return float(value)
+    try:
+        if value is None:
+            raise TypeError
+        return float(np.asarray(value, np.float64).sum())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a number or an array of numbers; got {value!r}") from error
+
+
+def mean_of(value: Any, name: str) -> float:
+    """As ``total_of``, with the mean of an array."""
+    return total_of(value, name) / max(math.prod(np.shape(value)), 1)
+
+
 def success_of(info: dict[str, Any]) -> float:
     """One env's ``is_success``, or NaN."""
-    return math.nan if (success := info.get("is_success")) is None else float(success)
+    return math.nan if (success := info.get("is_success")) is None else mean_of(success, "info['is_success']")
 
 
 class VectorInfos(Sequence):
@@ -73,15 +90,20 @@ class VectorInfos(Sequence):
         """False if no env gave ``key``."""
         return isinstance(self.raw, list) or key in self.raw or key in self.raw.get("final_info", ())
 
-    def column(self, key: str, default: float) -> np.ndarray:
-        """Each env's number under ``key``."""
-        if isinstance(self.raw, list):
-            return np.array([self.own(index).get(key, default) for index in range(len(self))], float)
-        column = _column(self.raw, key, np.full(len(self), default, float))
-        if "final_info" in self.raw:
-            final = _column(self.raw["final_info"], key, np.full(len(self), default, float))
-            column = np.where(self.raw["_final_info"], final, column)
-        return column
+    def column(self, key: str, default: float, number: Callable[[Any, str], float]) -> np.ndarray:
+        """Each env's number under ``key``. ``number`` makes one of any other value."""
+        if (
+            not isinstance(self.raw, list)
+            and _is_plain(self.raw, key)
+            and _is_plain(self.raw.get("final_info", {}), key)
+        ):
+            column = _column(self.raw, key, np.full(len(self), default, float))
+            if "final_info" in self.raw:
+                final = _column(self.raw["final_info"], key, np.full(len(self), default, float))
+                column = np.where(self.raw["_final_info"], final, column)
+            return column
+        values = (self.own(index).get(key) for index in range(len(self)))
+        return np.array([default if value is None else number(value, f"info[{key!r}]") for value in values], float)
 
     def _make(self, index: int) -> dict[str, Any]:
         info = self.own(index) | {"TimeLimit.truncated": bool(self.truncated[index])}
@@ -106,6 +128,12 @@ def _row(infos: dict[str, Any], index: int) -> dict[str, Any]:
             else:
                 row[key] = value[index] if np.ndim(value) else value
     return row
+
+
+def _is_plain(infos: dict[str, Any], key: str) -> bool:
+    """Whether there is at most one number for each env."""
+    values = np.asarray(infos.get(key, 0))
+    return values.ndim <= 1 and values.dtype.kind in "biuf"
 
 
 def _column(infos: dict[str, Any], key: str, out: np.ndarray) -> np.ndarray:

@@ -10,11 +10,14 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.rollouts.episodes import Episode, Job
+from sb3_cameo.rollouts.continuity import Continuity
+from sb3_cameo.rollouts.costs import Cost, CostSignal
+from sb3_cameo.rollouts.envs import is_monitored
+from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.moving import GymNormalizers
 from sb3_cameo.rollouts.watch import Fingerprint
 
-Cost = str | Callable[[dict[str, Any]], float]
 # Finished episodes are handed over early once they hold this many numbers.
 MAX_BACKLOG = 2**23
 
@@ -33,6 +36,10 @@ class Runner(ABC):
         self.limit: float = math.inf
         #: What ``collect`` makes of a batch of episodes: one item for each, with its ``ticket``.
         self.summarise: Callable[[Sequence[Episode]], list[Any]] = list
+        #: For each episode of the last ``collect``, what SB3 would put in ``ep_info_buffer``, or None.
+        self.episode_infos: list[dict[str, Any] | None] = []
+        #: Whether the cost is a key that no info held, up to the last ``collect``.
+        self.cost_missing = True
         self._queue: deque[Job] = deque()
 
     @property
@@ -64,6 +71,10 @@ class Runner(ABC):
     @abstractmethod
     def resume(self) -> bool:
         """Whether the episodes that were under way at ``pause`` can go on."""
+
+    def present(self) -> tuple[Any, np.ndarray] | None:
+        """The observations for the next step, and which of them start an episode; None if the envs are elsewhere."""
+        return None
 
     def drain(self) -> None:  # noqa: B027
         """Wait for steps that are being taken elsewhere."""
@@ -111,15 +122,27 @@ class LocalRunner(Runner):
         super().__init__(env.num_envs)
         self.env, self.actor, self.horizon = env, actor, horizon
         self._policies = actor.batch(env.num_envs)
-        self._cost = (lambda info: info.get(cost, 0)) if isinstance(cost, str) else cost
-        # The episodes to hand over, and the numbers that they hold.
+        self._cost = None if cost is None else CostSignal(cost)
+        self._gym_normalizers, self._continuity = GymNormalizers(env), Continuity(env)
+        self._monitored = is_monitored(env)
+        # The episodes to hand over, any monitor's ``info["episode"]`` of each, and the numbers that they hold.
         self._finished: list[Episode] = []
+        self._monitor_infos: list[dict[str, Any] | None] = []
         self._backlog = 0
         self._fingerprint: Fingerprint | None = None
 
     def collect(self) -> list[Any]:
         """Hand over the episodes finished since the last call."""
         finished, self._finished, self._backlog = self._finished, [], 0
+        infos, self._monitor_infos = self._monitor_infos, []
+        if finished:
+            self._gym_normalizers.check_after_steps()
+        self._monitored = self._monitored or any(infos)
+        if not self._monitored:
+            infos = [{"r": episode.total_reward, "l": len(episode.rewards)} for episode in finished]
+        pairs = zip(finished, infos, strict=True)
+        self.episode_infos = [None if episode.ending == Ending.ABANDONED else info for episode, info in pairs]
+        self.cost_missing = self._cost is not None and self._cost.missing
         return self.summarise(finished)
 
     def pause(self, resuming: bool) -> None:
@@ -129,12 +152,6 @@ class LocalRunner(Runner):
     def resume(self) -> bool:
         """Whether nobody has used the env since ``pause``."""
         return self._fingerprint is not None and self._fingerprint.matches()
-
-
-def check_cost(total: float) -> None:
-    """Refuse a NaN or infinite sum of costs."""
-    if not math.isfinite(total):
-        raise ValueError("The cost signal was NaN or infinite.")
 
 
 def check_finite(batch: Any, name: str) -> None:

@@ -9,11 +9,12 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.costs import Cost, check_cost
 from sb3_cameo.rollouts.cutting import Cutter
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import stack, success_of, take
-from sb3_cameo.rollouts.runner import MAX_BACKLOG, Cost, LocalRunner, check_cost, check_finite
+from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
 
 # Up to this many numbers are summed faster by Python than by NumPy.
 NARROW = 48
@@ -30,7 +31,7 @@ class Solo(LocalRunner):
         super().__init__(env, actor, horizon, cost)
         self._inner, self._cutter = env.envs[0], Cutter(env)
         check_finite(observations, "observation")
-        self._like = observations
+        self._like, self._observation = observations, take(observations, 0)
         inputs = actor.encode(observations)
         actions = self._policies.act(inputs)
         # Whether an observation can go into the log as it is.
@@ -42,6 +43,8 @@ class Solo(LocalRunner):
         self._inputs, self._actions = inputs.repeat(65, 0), actions.repeat(65, 0)
         self._rewards: list[float] = []
         self._return = self._total_cost = 0.0
+        # Whether that episode is the rest of an abandoned one, which counts for nothing.
+        self._leftover = False
 
     def submit(self, jobs: Iterable[Job]) -> None:
         """Queue jobs."""
@@ -50,6 +53,10 @@ class Solo(LocalRunner):
             self._job = self._queue.popleft()
             self._policies.set(0, self._job.weights)
         self.hungry = self._job is None or self._backlog > MAX_BACKLOG
+
+    def present(self) -> tuple[Any, np.ndarray]:
+        """The observation for the next step, and whether it starts an episode."""
+        return self._batch(self._observation), np.array([not self._rewards])
 
     def step(self) -> dict[str, Any]:
         """Take one step, and return what SB3 callbacks expect to find."""
@@ -72,14 +79,18 @@ class Solo(LocalRunner):
 
     def _leap(self) -> None:
         *_, info, ending = self._play(self.limit - self.n_steps)
+        if ending == Ending.CAPPED:
+            self._cutter.mark([info := dict(info)], [0])
         if ending is not None:
             self._end(ending, info)
 
     def _play(self, most: float) -> tuple[Any, Any, Any, dict[str, Any], Ending | None]:
         """Take at least one step of the episode under way. Returns the last, and the ending if there is one."""
         assert self._job is not None
-        rewards, total, floor, cap = self._rewards, self._return, self._job.floor, self.horizon.cap
-        last = min(cap, self._job.patience)
+        rewards, total, cap = self._rewards, self._return, self.horizon.cap
+        floor, last = (
+            (-math.inf, cap) if self._continuity.carries_on else (self._job.floor, min(cap, self._job.patience))
+        )
         if (first := len(rewards)) + 1 == len(self._inputs):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
@@ -102,7 +113,7 @@ class Solo(LocalRunner):
                     break
         finally:
             self.n_steps += len(rewards) - first
-        self._return, ending = total, None
+        self._return, self._observation, ending = total, observation, None
         if terminated or truncated:
             ending = Ending.TERMINATED if terminated else Ending.TRUNCATED
         elif len(rewards) >= last or total < floor:
@@ -116,12 +127,18 @@ class Solo(LocalRunner):
         length = len(self._rewards)
         steps = self._inputs[: length + 1].copy(), self._actions[:length].copy(), np.array(self._rewards)
         episode = Episode(self._job.ticket, *steps, self._return, ending, success_of(info), cost)
-        self._finished.append(self.horizon.apply(episode))
-        self._backlog += episode.observations.size
-        self._job, self._rewards, self._return, self._total_cost = None, [], 0.0, 0.0
+        if not self._leftover:
+            self._finished.append(self.horizon.apply(episode))
+            self._monitor_infos.append(info.get("episode"))
+            self._backlog += episode.observations.size
+            self._job = None
+        self._rewards, self._return, self._total_cost, self._leftover = [], 0.0, 0.0, False
         observation, self.env.reset_infos[0] = self._inner.reset()
-        self._inputs[0] = observation if self._plain else self._encode(observation)
+        self._observation, self._inputs[0] = observation, observation if self._plain else self._encode(observation)
         check_finite(self._inputs[0], "observation")
+        if ending == Ending.ABANDONED and not self._continuity.known:
+            self._continuity.judge(0, length, episode.observations[0], episode.observations[-1], self._inputs[0])
+            self._leftover = self._continuity.carries_on
         self.submit([])
         return observation
 

@@ -1,8 +1,8 @@
 """A Gymnasium vector env as an SB3 VecEnv."""
 
 import time
-import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,10 +13,15 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+from sb3_cameo.rollouts.gathering import add_info
 from sb3_cameo.rollouts.infos import VectorInfos, put, stack, take
 
 # A wrapper that inherits its `reset` from here keeps nothing from one step of an episode to the next.
 STATELESS_RESETS = (gym.vector.VectorWrapper.reset, gym.vector.VectorObservationWrapper.reset)
+REPEATS = (
+    "A wrapper steps the vector env several times for each of its own steps, and the env cannot reset one episode "
+    "alone, so episodes would run into each other. Wrap each env instead, as with gymnasium.wrappers.RepeatAction."
+)
 
 
 class GymVecEnv(VecEnv):
@@ -37,20 +42,18 @@ class GymVecEnv(VecEnv):
         self.pool_config: dict[str, Any] | None = _pool_config(self._base)
         #: Whether it steps ordinary envs, one by one.
         self.has_separate_envs = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
-        if any(getattr(layer, "update_running_mean", False) for layer in self.layers()):
-            warnings.warn(
-                "The env normalises with moving statistics, so a policy's return will change after it is verified. "
-                "Remove the wrapper, which CAMEO does not need, or set its update_running_mean to False.",
-                stacklevel=2,
-            )
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         #: The envs that the next step will only reset, and their number.
         self.resting = self._nobody = np.zeros(self.num_envs, bool)
         self.n_resting = 0
         #: The envs whose episodes must end with the next step. See ``can_reset_one``.
         self.cuts: list[int] = []
+        #: Whether to reset each env as its episode ends, whatever the mode. It takes ``can_reset_one``.
+        self.resets_at_once = self.mode is AutoresetMode.DISABLED
+        # What the last step or reset returned, if wrappers may make ``final_obs`` useless.
+        self._previous: Any = None
         self._returns, self._starts = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
-        self._now, self.t_start = 0, time.time()
+        self.n_steps, self.t_start = 0, time.time()
 
     def layers(self) -> Iterator[VectorEnv]:
         """The vector wrappers, outermost first, and then the env itself."""
@@ -71,22 +74,27 @@ class GymVecEnv(VecEnv):
             return not wrappers
         return self.has_separate_envs and all(type(wrapper).reset in STATELESS_RESETS for wrapper in wrappers)
 
+    @property
+    def rests(self) -> bool:
+        """Whether the step after an ending only resets that env."""
+        return self.mode is AutoresetMode.NEXT_STEP and not self.resets_at_once
+
     def reset(self) -> Any:
         # EnvPool is seeded once, when it is made.
         seed = self._seeds[0] if self.pool_config is None else None
-        observations, infos = self.env.reset(seed=seed, options=self._options[0] or None)
+        observations, infos = self._call(self.env.reset, seed=seed, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
         self.resting, self.n_resting, self.cuts = self._nobody, 0, []
-        self._returns[:], self._starts[:] = 0, self._now
+        self._returns[:], self._starts[:] = 0, self.n_steps
         self.reset_infos = VectorInfos(infos, self._nobody, self._nobody)  # type: ignore[assignment]
-        return _as_numpy(observations)
+        return self._remember(_as_numpy(observations))
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> Any:
-        observations, rewards, terminated, truncated, raw = self.env.step(self._actions)
+        observations, rewards, terminated, truncated, raw = self._call(self.env.step, self._actions)
         observations, rewards = _as_numpy(observations), np.array(rewards, np.float64)
         dones = np.logical_or(terminated, truncated)
         infos = VectorInfos(raw, np.greater(truncated, terminated), self.resting)
@@ -95,7 +103,7 @@ class GymVecEnv(VecEnv):
             rewards[self.resting] = 0
             self.resting, self.n_resting = self._nobody, 0
         self._returns += rewards
-        self._now += 1
+        self.n_steps += 1
         cut = self._nobody
         if self.cuts:
             cut = np.zeros(self.num_envs, bool)
@@ -104,27 +112,75 @@ class GymVecEnv(VecEnv):
             infos.truncated |= cut
         if len(ended := dones.nonzero()[0]):
             observations = self._end(observations, dones, ended, cut, infos)
-        return observations, rewards, dones, infos
+        return self._remember(observations), rewards, dones, infos
+
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        """Step or reset through the wrappers, while the env beneath keeps its infos whole and counts its steps."""
+        base, n_steps = self._base, 0
+
+        def step(actions: Any) -> Any:
+            nonlocal n_steps
+            n_steps += 1
+            return own_step(actions)
+
+        stand_ins: dict[str, Any] = {"_add_info": partial(add_info, base)} if self.has_separate_envs else {}
+        if self.env is not base:
+            own_step, stand_ins["step"] = base.step, step
+        if not stand_ins:
+            return method(*args, **kwargs)
+        replaced = {name: vars(base)[name] for name in stand_ins.keys() & vars(base).keys()}
+        try:
+            vars(base).update(stand_ins)
+            result = method(*args, **kwargs)
+        finally:
+            for name in stand_ins:
+                vars(base).pop(name, None)
+            vars(base).update(replaced)
+        if n_steps > 1 and not self.resets_at_once:
+            # The env's own reset comes between two of these steps, so that one episode's action goes to the next.
+            if not self.can_reset_one:
+                raise ValueError(REPEATS)
+            self.resets_at_once = True
+        return result
+
+    def _remember(self, observations: Any) -> Any:
+        if self.mode is AutoresetMode.SAME_STEP and self.env is not self._base:
+            self._previous = take(observations, np.arange(self.num_envs))
+        return observations
+
+    def _final_observations(self, infos: VectorInfos, rows: np.ndarray) -> Any:
+        """These envs' ``final_obs``; or the observations before, if a wrapper drops it or does not transform it."""
+        raw, transforms = infos.raw, gym.wrappers.vector.VectorizeTransformObservation
+        bypassed = any(
+            isinstance(layer, gym.vector.VectorObservationWrapper) and not isinstance(layer, transforms)
+            for layer in self.layers()
+        )
+        try:
+            finals = [raw[i]["final_obs"] if isinstance(raw, list) else raw["final_obs"][i] for i in rows.tolist()]
+            if not bypassed and all(final is not None for final in finals):
+                return stack(finals, infos.last)
+        except KeyError, IndexError, ValueError:
+            if self._previous is None:
+                raise
+        return take(self._previous, rows)
 
     def _end(self, observations: Any, dones: np.ndarray, ended: np.ndarray, cut: np.ndarray, infos: VectorInfos) -> Any:
         """Describe the endings in ``infos``, and reset the envs that will not reset themselves."""
         infos.ended, infos.cut, infos.last = ended, cut[ended], take(observations, ended)
-        infos.returns, infos.lengths = self._returns[ended], self._now - self._starts[ended]
+        infos.returns, infos.lengths = self._returns[ended], self.n_steps - self._starts[ended]
         infos.time = time.time() - self.t_start
-        if self.mode is AutoresetMode.NEXT_STEP:
+        if self.rests:
             self.resting = dones ^ cut
             self.n_resting = int(np.count_nonzero(self.resting))
         elif self.mode is AutoresetMode.SAME_STEP and len(own := ended[~infos.cut]):
-            raw = infos.raw
-            finals = [raw[i]["final_obs"] if isinstance(raw, list) else raw["final_obs"][i] for i in own.tolist()]
-            put(infos.last, ~infos.cut, stack(finals, observations))
-        self._returns[ended], self._starts[ended] = 0, self._now + self.resting[ended]
-        mask = dones if self.mode is AutoresetMode.DISABLED else cut
+            put(infos.last, ~infos.cut, self._final_observations(infos, own))
+        self._returns[ended], self._starts[ended] = 0, self.n_steps + self.resting[ended]
+        mask = dones if self.resets_at_once else cut
         if mask is self._nobody or not len(rows := mask.nonzero()[0]):
             return observations
         # The copy keeps the step's observations safe from an env that reuses its buffer.
         observations = take(observations, np.arange(self.num_envs))
-        first = _as_numpy(self.env.reset(options={"reset_mask": mask.copy()})[0])
+        first = _as_numpy(self._call(self.env.reset, options={"reset_mask": mask.copy()})[0])
         put(observations, rows, first if self.pool_config is not None else take(first, rows))
         return observations
 

@@ -1,5 +1,6 @@
 """Where a worker lives: in a process on this machine, or in a Ray actor."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -61,7 +62,7 @@ class ProcessHost(Host):
     def receive(self, receipt: futures.Future, timeout: float | None = None) -> bytes:
         try:
             return receipt.result(timeout)
-        except (futures.BrokenExecutor, futures.TimeoutError) as error:
+        except (futures.BrokenExecutor, TimeoutError) as error:
             raise WorkerDied(str(error)) from error
 
     def kill(self) -> None:
@@ -131,4 +132,6 @@ def _resident(parent: int) -> Worker:
     # Windows keeps a dead parent's id, and its virtual environments put a launcher in between.
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
+    # An env's own subprocesses would inherit loky's start method, which they do not know.
+    multiprocessing.set_start_method(None, force=True)
     return Worker()

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.rollouts.envs import FACTORIES
 from sb3_cameo.rollouts.episodes import Ending, Job
 from sb3_cameo.rollouts.horizon import Horizon
-from sb3_cameo.rollouts.runner import Cost, Runner
+from sb3_cameo.rollouts.normalization import normalizer_of
+from sb3_cameo.rollouts.runner import Runner
 from sb3_cameo.rollouts.workers.hosts import Host, ProcessHost, RayHost, WorkerDied, check_room, ray_cluster
 from sb3_cameo.rollouts.workers.worker import NOTHING, Report, Setup, Task
 
@@ -81,8 +83,8 @@ class Team(Runner):
     """
 
     def __init__(self, env: VecEnv, actor: Actor, horizon: Horizon, cost: Cost | None, n_workers: int, seed: int):
-        normalizer = unwrap_vec_normalize(env)
-        if normalizer is not None and normalizer.norm_obs and normalizer.training:
+        normalizer = normalizer_of(env)
+        if normalizer is not None and normalizer.wrapper.training:
             raise ValueError(
                 "Workers cannot share the moving statistics of a VecNormalize. Remove it, since CAMEO standardises "
                 "observations itself, or load fixed statistics and set training=False."
@@ -97,6 +99,7 @@ class Team(Runner):
         self._turns = deque(self._seats * DEPTH)
         self._flights: deque[Flight] = deque()
         self._finished: list[Any] = []
+        self._infos: list[dict[str, Any] | None] = []
         self._losses = Counter[int]()
         # The jobs that each worker should hold, and the recent steps and episodes from which that follows.
         self._stock, self._recent = self._n_envs + DEPTH, np.zeros(2)
@@ -113,12 +116,14 @@ class Team(Runner):
     def collect(self) -> list[Any]:
         """Hand over the summaries received since the last call."""
         finished, self._finished = self._finished, []
+        self.episode_infos, self._infos = self._infos, []
         return finished
 
     def step(self) -> dict[str, Any]:
         """Wait for one report, and describe the episodes in it as SB3 callbacks expect."""
         episodes = self._leap()
-        return {"dones": np.ones(len(episodes), bool), "infos": [_info(episode) for episode in episodes]}
+        infos = list(map(_info, episodes, self._infos[len(self._infos) - len(episodes) :], strict=True))
+        return {"dones": np.ones(len(episodes), bool), "infos": infos}
 
     def _leap(self) -> Any:
         self._dispatch()
@@ -229,6 +234,8 @@ class Team(Runner):
                 del seat.jobs[episode.ticket]
         seat.n_jobs -= len(report.episodes)
         self._finished += report.episodes
+        self._infos += report.episode_infos
+        self.cost_missing &= report.cost_missing
         self._restock(report)
         return report.episodes
 
@@ -271,13 +278,12 @@ def _pack(value: Any) -> bytes:
         ) from error
 
 
-def _info(summary: Any) -> dict[str, Any]:
-    info = {
-        "episode": {"r": summary.total_reward, "l": summary.length},
-        "TimeLimit.truncated": summary.ending != Ending.TERMINATED,
-    }
+def _info(summary: Any, episode: dict[str, Any] | None) -> dict[str, Any]:
+    info: dict[str, Any] = {"TimeLimit.truncated": summary.ending != Ending.TERMINATED}
     if summary.ending >= Ending.CAPPED:
-        info["cameo.cut"] = True
+        info |= {"cameo.cut": True, "episode": {"r": summary.total_reward, "l": summary.length}}
+    if episode is not None:
+        info["episode"] = episode
     if not math.isnan(summary.success):
         info["is_success"] = bool(summary.success)
     return info

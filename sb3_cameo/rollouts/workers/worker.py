@@ -3,22 +3,22 @@
 import gc
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import as_vec_env
 from sb3_cameo.rollouts.episodes import Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
-from sb3_cameo.rollouts.normalization import with_frozen_copy
-from sb3_cameo.rollouts.runner import Cost, LocalRunner
+from sb3_cameo.rollouts.normalization import Normalizer, with_frozen_copy
+from sb3_cameo.rollouts.runner import LocalRunner
 
 #: The message that closes a worker's env, and the reply of a worker that has lost its state.
 NOTHING = b""
@@ -31,7 +31,7 @@ class Setup(NamedTuple):
     policy: BasePolicy
     last_layer_only: bool
     cost: Cost | None
-    normalizer: VecNormalize | None
+    normalizer: Normalizer | None
 
 
 class Task(NamedTuple):
@@ -59,7 +59,7 @@ class Failure(NamedTuple):
     pickled: bytes | None
 
     @staticmethod
-    def of(error: Exception) -> "Failure":
+    def of(error: Exception) -> Failure:
         """Describe an exception."""
         text = "".join(traceback.format_exception(error))
         try:
@@ -77,12 +77,18 @@ class Failure(NamedTuple):
 
 
 class Report(NamedTuple):
-    """The outcome of a task: the steps taken, and a summary of each episode that ended."""
+    """
+    The outcome of a task: the steps taken, and a summary of each episode that ended.
+
+    ``episode_infos`` and ``cost_missing`` are as in ``Runner``.
+    """
 
     n_steps: int
     episodes: list[Any]
     horizon: Horizon | None
     failure: Failure | None = None
+    episode_infos: Sequence[dict[str, Any] | None] = ()
+    cost_missing: bool = True
 
 
 class Worker:
@@ -106,17 +112,18 @@ class Worker:
                 return NOTHING
             if task.summarise is not None:
                 self._summarise = pickle.loads(task.summarise)
-            summaries = self._summarise(self._run(runner, task))
-            return pickle.dumps(Report(runner.count(), summaries, runner.horizon))
+            episodes, infos = self._run(runner, task)
+            summaries = self._summarise(episodes)
+            return pickle.dumps(Report(runner.count(), summaries, runner.horizon, None, infos, runner.cost_missing))
         except Exception as error:
             return pickle.dumps(
                 Report(0 if self._runner is None else self._runner.count(), [], None, Failure.of(error))
             )
 
-    def _run(self, runner: LocalRunner, task: Task) -> list[Episode]:
+    def _run(self, runner: LocalRunner, task: Task) -> tuple[list[Episode], list[Any]]:
         runner.horizon.merge(task.horizon, decisive=True)
         runner.limit = runner.n_steps + task.n_steps
-        jobs, episodes = task.jobs, list[Episode]()
+        jobs, episodes, infos = task.jobs, list[Episode](), list[Any]()
         self._n_unfinished += len(jobs)
         while len(episodes) < self._n_unfinished and runner.n_steps < runner.limit:
             if jobs or runner.hungry:
@@ -126,8 +133,9 @@ class Worker:
                 jobs = []
             runner.advance()
             episodes += runner.collect()
+            infos += runner.episode_infos
         self._n_unfinished -= len(episodes)
-        return episodes
+        return episodes, infos
 
 
 def _start(setup: Setup, seed: int, horizon: Horizon) -> LocalRunner:
