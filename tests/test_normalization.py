@@ -1,5 +1,6 @@
 """Normalisers of every kind, anywhere among the wrappers."""
 
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
@@ -16,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 from sb3_cameo import CAMEO, MlpPolicy
 from sb3_cameo.analysis import profile
-from tests.envs import Faulty
+from tests.envs import Faulty, learn_until, set_size
 from tests.lines import Line, Negated, Picture, check_records, fill, play
 from tests.test_deploy import run_onnx
 from tests.test_saving import load, to_bytes
@@ -138,6 +139,14 @@ def test_from_model_and_profile_take_rl_zoos_stacks(make, policy, options, n_sta
         np.testing.assert_equal(model.get_env().reset(), first)
         assert play(model, model.get_env()) == pytest.approx(expected)
         assert model.learn(40).num_timesteps == 40 and normalizer.training
+
+
+def test_workers_put_the_statistics_beneath_a_frame_stack():
+    env = VecFrameStack(VecNormalize(make_vec_env(far), norm_reward=False), 2)
+    trained = PPO("MlpPolicy", env, n_steps=64, seed=0).learn(64)
+    settings = {"target_return": -100, "n_workers": 1, "rehearsal": 0, "seed": 0}
+    with closing(CAMEO.from_model(trained, lambda: VecFrameStack(make_vec_env(far), 2), **settings)) as model:
+        check_records(learn_until(model, set_size), model.get_env())
 
 
 def test_a_normaliser_does_not_hide_an_env_of_other_spaces():

@@ -18,7 +18,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from sb3_cameo import CAMEO
@@ -195,7 +195,8 @@ def test_costs_behaviours_and_the_cap_reach_the_workers(inline):
 def test_workers_share_the_default_cap(inline, monkeypatch):
     monkeypatch.setattr(horizon, "PROBE_STEPS", 700)
     monkeypatch.setattr(horizon, "DEFAULT_CAP", 20)
-    model = CAMEO("MlpPolicy", lambda: Cue(length=None), n_workers=2, seed=0).learn(3000)
+    # With no Monitor, the buffer holds the episodes as they were judged.
+    model = CAMEO("MlpPolicy", lambda: DummyVecEnv([lambda: Cue(length=None)]), n_workers=2, seed=0).learn(3000)
     assert {info["l"] for info in model.ep_info_buffer} == {20}
     model.save(file := io.BytesIO())
     assert len(CAMEO.load(file, lambda: Cue(length=None)).learn(40).ep_info_buffer) == 2
