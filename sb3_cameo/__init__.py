@@ -7,11 +7,14 @@ from sb3_cameo import presets
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.cameo import CAMEO
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
+from sb3_cameo.emitters import Emitter
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move, Proposal, RandomWalk
 from sb3_cameo.mcmc.priors import BoundingPrior, GaussianPrior, Prior, UniformPrior
 from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
 from sb3_cameo.rollouts import Episode, Transitions
+from sb3_cameo.search.shortfall import UnsolvedWarning
+from sb3_cameo.search.trials import Trial
 from sb3_cameo.utility import CVaR, ExpReturn, MeanMinusSpread, MeanReturn
 
 __version__ = version("sb3_cameo")
@@ -24,6 +27,7 @@ __all__ = [
     "CrankNicolson",
     "Curiosity",
     "DifferentialEvolution",
+    "Emitter",
     "Episode",
     "ExpReturn",
     "ExpectedError",
@@ -43,6 +47,8 @@ __all__ = [
     "Record",
     "Records",
     "Transitions",
+    "Trial",
     "UniformPrior",
+    "UnsolvedWarning",
     "presets",
 ]

@@ -12,14 +12,16 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces, safe_mean
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_cameo.choosing import Choice, ranked
 from sb3_cameo.metrics import search_metrics
+from sb3_cameo.policies.layouts import become
 from sb3_cameo.rollouts import normalization
 from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import AnyEnv, as_vec_env, resynchronize, reward_threshold, time_limit
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.runner import Runner
 from sb3_cameo.rollouts.workers import Team
-from sb3_cameo.search.sampler import Sampler
+from sb3_cameo.search.search import Search
 
 
 class BaseCAMEO(BaseAlgorithm):
@@ -30,7 +32,7 @@ class BaseCAMEO(BaseAlgorithm):
     :param kwargs: SB3's other arguments
     """
 
-    _sampler: Sampler
+    _search: Search
     n_workers: int
 
     def __init__(self, policy: Any, env: AnyEnv | None, verbose: int, device: th.device | str, **kwargs: Any):
@@ -43,7 +45,9 @@ class BaseCAMEO(BaseAlgorithm):
         # Whether the search is around a trained model, and whether the cost is a key that no info has held.
         self._from_trained = self._cost_missing = False
         self._runner: Runner | None = None
-        self._shown_ticket: int | None = None
+        # The policy that `self.policy` holds, whether that needs a warning, and the last shortfall warned of.
+        self._shown: Choice | None = None
+        self._warned_unverified, self._warned_of = False, ""
         if env is not None:
             self.env = self._wrap_env(env, self.verbose)
             self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
@@ -62,7 +66,7 @@ class BaseCAMEO(BaseAlgorithm):
         self._drop_runner()
         self.n_envs = env.num_envs
         super().set_env(env, force_reset)
-        self._sampler.doubt_scores()
+        self._search.doubt_scores()
 
     def close(self) -> None:
         """End any workers that are waiting for another ``learn()``. The model and its env stay usable."""
@@ -80,27 +84,27 @@ class BaseCAMEO(BaseAlgorithm):
         assert env is not None
         self._drop_runner()
         self._last_obs = None
-        self._sampler.forget_jobs()
+        self._search.forget_jobs()
         self.policy.set_training_mode(False)
         resynchronize(env)
         if self.seed is not None:
             # A new seed each time, so that a resumed run does not replay its episodes.
-            env.seed(int(self._sampler.rng.integers(2**31)))
-        self._horizon.limited, self._sampler.hint = time_limit(env) is not None, reward_threshold(env)
+            env.seed(int(self._search.rng.integers(2**31)))
+        self._horizon.limited, self._search.threshold = time_limit(env) is not None, reward_threshold(env)
 
     def _new_runner(self) -> Runner:
         """A runner with no episode under way. It follows ``_drop_episodes``."""
         assert self.env is not None
-        actor, cost = self._sampler.actor, self._sampler.settings.cost
+        actor, cost = self._search.actor, self._search.settings.cost
         if self.n_workers:
-            return Team(self.env, actor, self._horizon, cost, self.n_workers, int(self._sampler.rng.integers(2**31)))
+            return Team(self.env, actor, self._horizon, cost, self.n_workers, int(self._search.rng.integers(2**31)))
         if self._last_obs is None:
             self._last_obs = self.env.reset()  # type: ignore[assignment]
         return runner_for(self.env, self._last_obs, actor, self._horizon, cost)
 
     @property
     def _statistics_are_fixed(self) -> bool:
-        return self._sampler.archive is not None or (self._from_trained and bool(self._frozen_statistics))
+        return self._search.archive is not None or (self._from_trained and bool(self._frozen_statistics))
 
     def _freeze_statistics(self) -> None:
         """After warm-up, hold VecNormalize still."""
@@ -108,13 +112,13 @@ class BaseCAMEO(BaseAlgorithm):
             normalization.freeze(self.env, self._frozen_statistics)
 
     def _show_best(self) -> None:
-        """Put the best verified weights into ``self.policy``."""
-        now = self._sampler.standings
-        if now is not None and now.best is not None:
-            best = now.entries[now.best].evidence
-            if best.ticket != self._shown_ticket:
-                self._sampler.actor.load(best.weights)
-                self._shown_ticket = best.ticket
+        """Make ``self.policy`` the best verified policy or, while there is none, the best candidate."""
+        search, old = self._search, self._shown
+        if search.adopted is None and (chosen := ranked(search, 1, "best", verified=False)):
+            if old is None or old.player.weights is not chosen[0].player.weights:
+                self._shown = None
+                become(self.policy, chosen[0].player)
+            self._shown = chosen[0]
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callback = super()._init_callback(callback)
@@ -138,7 +142,7 @@ class BaseCAMEO(BaseAlgorithm):
             "rollout/ep_len_mean": safe_mean([info["l"] for info in self.ep_info_buffer or []]),
             "rollout/success_rate": safe_mean(list(self.ep_success_buffer or [])),
         }
-        for key, value in (metrics | search_metrics(self._sampler)).items():
+        for key, value in (metrics | search_metrics(self._search)).items():
             if np.isfinite(value):
                 record(key, value)
         self.logger.dump(step=self.num_timesteps)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -16,19 +16,20 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces
 
 from sb3_cameo.archive.behaviour import Descriptor
-from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.generator import Generated
-from sb3_cameo.archive.records import Record, Records
-from sb3_cameo.archive.selection import Select, check_select, order_members
+from sb3_cameo.archive.records import Records
+from sb3_cameo.archive.selection import Select, check_select
 from sb3_cameo.checks import check_integer
+from sb3_cameo.choosing import choose, export
 from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.emitters import Emitter
 from sb3_cameo.folding import fold
 from sb3_cameo.guidance import Bootstrap
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
 from sb3_cameo.persistence import PersistentCAMEO
 from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
-from sb3_cameo.policies.actor import Actor, act_alike
+from sb3_cameo.policies.actor import act_alike
 from sb3_cameo.policies.building import build_policy
 from sb3_cameo.policies.conversion import convert
 from sb3_cameo.policies.device import choose_device
@@ -42,8 +43,9 @@ from sb3_cameo.rollouts.watch import Tripwire
 from sb3_cameo.rollouts.workers import factory_of
 from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
-from sb3_cameo.search.sampler import MAX_POLICIES, Sampler
+from sb3_cameo.search.search import MAX_POLICIES
 from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.shortfall import UnsolvedWarning, shortfall
 from sb3_cameo.utility import MeanReturn
 
 
@@ -57,6 +59,7 @@ class CAMEO(PersistentCAMEO):
     :param env: An env, a ``VecEnv``, a Gymnasium vector env, an id, or a function that makes any such env
     :param target_return: The mean return that a policy must reach. By default it is relative to the best one found.
     :param tolerance: Without a target, how much of the gap between the best and random policies may be given up
+    :param n_policies: How many far-apart policies to verify first, and what an open-ended ``learn()`` waits for
     :param n_chains: Number of Metropolis chains, whatever the number of envs
     :param temperature: ``"auto"``, or a number in units of return, which gives plain Metropolis chains
     :param curiosity: ``"expected_error"``, ``"forward_model"``, a ``Curiosity`` object or None
@@ -70,6 +73,7 @@ class CAMEO(PersistentCAMEO):
     :param moves: The proposals to mix
     :param bootstrap: The paper's trajectory bootstrap, off by default
     :param rehearsal: Most steps tried on a learned model of the env, for each real step. 0 learns no model.
+    :param emitters: The sources of candidates, as ``Emitter`` classes. By default, ``emitters.DEFAULT_EMITTERS``.
     :param stats_window_size: Number of episodes behind the ``rollout/`` metrics
     :param tensorboard_log: The log location for TensorBoard
     :param policy_kwargs: Arguments of the policy
@@ -93,6 +97,7 @@ class CAMEO(PersistentCAMEO):
         *,
         target_return: float | None = None,
         tolerance: float = 0.05,
+        n_policies: int = 10,
         n_chains: int = 16,
         temperature: float | str = "auto",
         curiosity: Curiosity | str | None = "expected_error",
@@ -105,6 +110,7 @@ class CAMEO(PersistentCAMEO):
         moves: Sequence[Move] | None = None,
         bootstrap: Bootstrap | None = None,
         rehearsal: float = 60,
+        emitters: Sequence[type[Emitter]] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -134,7 +140,7 @@ class CAMEO(PersistentCAMEO):
         self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
         self.utility, self.cost, self.behaviour = utility, cost, behaviour
         self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
-        self.rehearsal = rehearsal
+        self.rehearsal, self.n_policies, self.emitters = rehearsal, n_policies, emitters
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._cost_missing = isinstance(cost, str)
@@ -148,7 +154,7 @@ class CAMEO(PersistentCAMEO):
     @classmethod
     def from_model(cls, trained: BaseAlgorithm, env: AnyEnv, **kwargs: Any) -> Self:
         """
-        Search around a trained model, for policies that are as good and behave differently. Only its last layer moves.
+        Search around a trained model, for policies that are as good and behave differently.
 
         The trained policy is tested first, and without a ``target_return`` near-optimal is relative to it.
 
@@ -185,8 +191,8 @@ class CAMEO(PersistentCAMEO):
         self.policy.to(self.device)
         if self.verbose >= 1:
             print(f"Using {self.device} device")
-        self._sampler = Sampler(settings, Actor(self.policy, self._from_trained), np.random.default_rng(self.seed))
-        self._sampler.actor.check_against_predict()
+        self._search = self._new_search(settings, np.random.default_rng(self.seed))
+        self._search.actor.check_against_predict()
         self._horizon.fixed = settings.max_episode_steps
 
     def learn(
@@ -202,7 +208,7 @@ class CAMEO(PersistentCAMEO):
         Search for policies and verify them. The set is usable whenever this stops.
 
         :param total_timesteps: Env steps to take. By default it ends when it has a good set or has stopped improving,
-            after 3 million steps at most, and ``stop_reason`` says which.
+            after 10 million steps at most, and ``stop_reason`` says which.
         :param callback: SB3 callbacks, called at every step, or with workers at every report
         :param log_interval: Rounds between logs, or None for no logs. A round is a batch of episodes.
         :param tb_log_name: The name of the run for TensorBoard
@@ -220,7 +226,9 @@ class CAMEO(PersistentCAMEO):
         watched, self.stop_reason = callback is not None or progress_bar, None
         try:
             self._freeze_statistics()
-            if reset_num_timesteps or self._runner is None or not self._runner.resume():
+            if not (untouched := self._runner is not None and self._runner.resume()):
+                self._search.doubt_members()
+            if reset_num_timesteps or not untouched:
                 self._drop_episodes()
             total_timesteps, callback = self._setup_learn(
                 budget, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -231,16 +239,16 @@ class CAMEO(PersistentCAMEO):
             self.stop_reason = self._run(callback, tripwire, log_interval, open_ended)
             self._wind_down(tripwire, resuming=not reset_num_timesteps)
         except BaseException:
-            self._shown_ticket, self.stop_reason = None, "it was interrupted"
+            self._shown, self.stop_reason = None, "it was interrupted"
             self._drop_runner(gently=False)
-            self._sampler.forget_jobs()
+            self._search.forget_jobs()
             self._show_best()
             VecNormalizers(self.env).repair()
             self._freeze_statistics()
             raise
         if log_interval is not None:
             self.dump_logs()
-        self._report(open_ended)
+        self._report(open_ended, continuing=not reset_num_timesteps)
         callback.on_training_end()
         return self
 
@@ -248,12 +256,12 @@ class CAMEO(PersistentCAMEO):
         self, callback: BaseCallback, tripwire: Tripwire | None, log_interval: int | None, open_ended: bool
     ) -> str:
         """Alternate between proposing jobs, rolling them out and judging them, and return why it ended."""
-        sampler, began_at = self._sampler, self._sampler.progress.steps
+        search, began_at = self._search, self._search.progress.steps
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
             runner = self._unspoiled_runner(tripwire)
             if runner.hungry:
-                runner.submit([] if runner.n_queued else sampler.ask(runner.width))
+                runner.submit([] if runner.n_queued else search.ask(runner.width))
             proceed = self._roll_out(runner, callback, tripwire)
             self._judge(runner)
             callback.on_rollout_end()
@@ -262,9 +270,15 @@ class CAMEO(PersistentCAMEO):
             self._n_updates += 1
             if log_interval is not None and self._n_updates % log_interval == 0:
                 self.dump_logs()
-            if open_ended and (reason := sampler.reason_to_stop(began_at)):
+            if open_ended and (reason := self._reason_to_stop(began_at)):
                 return reason
         return f"it reached the cap of {MAX_STEPS:,} steps" if open_ended else "it used its budget"
+
+    def _reason_to_stop(self, began_at: int) -> str | None:
+        search = self._search
+        why = shortfall(search.outlook)
+        solved = why is None or why.kind == "unverified"
+        return search.progress.reason_to_stop(began_at, solved, search.n_members, search.settings.n_policies)
 
     def _unspoiled_runner(self, tripwire: Tripwire | None) -> Runner:
         """The runner, or a new one if a callback has used or replaced the env."""
@@ -284,7 +298,7 @@ class CAMEO(PersistentCAMEO):
     def _roll_out(self, runner: Runner, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
         """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
         runner.limit = runner.n_steps + self._total_timesteps - self.num_timesteps
-        runner.summarise = self._sampler.summariser
+        runner.summarise = self._search.summariser
         try:
             if tripwire is None:
                 runner.advance()
@@ -330,26 +344,28 @@ class CAMEO(PersistentCAMEO):
         self.ep_success_buffer.extend(episode.success for episode in complete if not math.isnan(episode.success))
         self._episode_num += len(episodes)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-        warming_up = self._sampler.archive is None
+        warming_up = self._search.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self.env)
-        self._sampler.tell(episodes)
+        self._search.tell(episodes)
         if warming_up:
             self._freeze_statistics()
         self._show_best()
 
-    def _report(self, open_ended: bool) -> None:
-        if self._cost_missing and self._sampler.n_members:
+    def _report(self, open_ended: bool, continuing: bool) -> None:
+        """Warn of a run that has failed. Calls that continue one another warn of each cause once."""
+        if self._cost_missing and self._search.n_members:
             warn_of_missing_key(self.cost)
-        shortfall = self._sampler.outlook.shortfall()
-        if shortfall is not None and open_ended:
-            self.stop_reason = f"{self.stop_reason}, and {shortfall}"
+        why = shortfall(self._search.outlook)
         message = (
-            f"CAMEO stopped after {self.num_timesteps:,} steps with {self._sampler.n_members} "
+            f"CAMEO stopped after {self.num_timesteps:,} steps with {self._search.n_members} "
             f"verified policies: {self.stop_reason}."
         )
-        if shortfall is not None and open_ended:
-            warnings.warn(message, stacklevel=3)
+        if why is not None and open_ended:
+            self.stop_reason = f"{self.stop_reason}. {why.text}"
+        if why is not None and (open_ended or not continuing or why.kind != self._warned_of):
+            self._warned_of = why.kind
+            warnings.warn(f"{message} {why.text}", UnsolvedWarning, stacklevel=3)
         elif self.verbose >= 1:
             print(message)
 
@@ -360,25 +376,34 @@ class CAMEO(PersistentCAMEO):
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The action of the best verified policy. Policies are verified without noise, so none is ever added."""
+        """
+        The action of the best verified policy or, with one warning, of the best candidate so far.
+
+        Policies are verified without noise, so none is ever added.
+        """
+        if not (self._shown is None or self._shown.verified or self._warned_unverified):
+            self._warned_unverified = True
+            message = "predict uses the best candidate so far, which is unverified: no policy has passed the test yet."
+            warnings.warn(message, UnsolvedWarning, stacklevel=2)
         return self.policy.predict(observation, state, episode_start, deterministic=True)
 
-    def sample_policies(self, n: int | None = None, select: Select = "diverse") -> list[BasePolicy]:
+    def sample_policies(
+        self, n: int | None = None, select: Select = "diverse", verified: bool = True
+    ) -> list[BasePolicy]:
         """
         Independent copies of verified policies. It takes no env steps, and warns if there are fewer than ``n``.
 
         :param n: How many; all by default. Any prefix of the list is a good choice of that size.
         :param select: ``"diverse"`` (the best, then the most different), ``"best"``, ``"safest"``, a function of a
             ``Record`` (highest first), or ``"chain"`` for the chains' own draws, which are not verified
+        :param verified: If false, the best candidates so far follow the verified policies. Their records say which.
         """
-        return self._sampler.actor.export_all([evidence.weights for evidence in self._select(n, select)])
+        return export([choice.player for choice in choose(self._search, *_checked(n, select), verified)])
 
-    def records(self, n: int | None = None, select: Select = "diverse") -> Records:
+    def records(self, n: int | None = None, select: Select = "diverse", verified: bool = True) -> Records:
         """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
-        chosen, now = self._select(n, select), self._sampler.standings
-        scale = 1 if now is None or self.behaviour is not None else now.scale
-        records = (Record.from_outcomes(evidence.outcomes, evidence.behaviour / scale) for evidence in chosen)
-        return Records(replace(record, mean_cost=math.nan) if self._cost_missing else record for record in records)
+        records = (choice.record() for choice in choose(self._search, *_checked(n, select), verified))
+        return Records(record.without_cost() if self._cost_missing else record for record in records)
 
     def fold_normalization(self, policy: BasePolicy) -> CameoPolicy:
         """
@@ -396,14 +421,14 @@ class CAMEO(PersistentCAMEO):
         :param verify: Whether each must pass the set's own test, which takes env steps. Without it, the result's
             ``success_rate`` says how many such draws were near-optimal during ``learn()``.
         """
-        n, sampler = check_integer("n", n), self._sampler
+        n, search = check_integer("n", n), self._search
         if n > MAX_POLICIES:
             raise ValueError(f"At most {MAX_POLICIES:,} policies can be generated in one call; got n={n:,}")
-        if sampler.archive is None or (now := sampler.standings) is None or not sampler.n_members:
+        if (now := search.standings) is None or not (search.n_members or (not verify and now.estimates.veteran.any())):
             raise ValueError("There is no verified policy to generate from: call learn() first, or for longer.")
-        draw = partial(sampler.generator.draw, sampler.rng, now, sampler.chains.basis)
+        draw = partial(search.generator.draw, search.rng, now)
         if not verify:
-            weights = list(draw(n))
+            players = draw(n)
         elif self.env is None:
             raise ValueError("Verifying takes an env: pass one to load(), call set_env(), or use verify=False.")
         else:
@@ -411,14 +436,14 @@ class CAMEO(PersistentCAMEO):
             self._drop_episodes()
             try:
                 self._runner = runner = self._new_runner()
-                weights = verified_draws(sampler.archive, draw, partial(self._play, runner), n)
+                players = verified_draws(now, draw, partial(self._play, runner), n)
                 self._drop_runner()
             finally:
                 self._drop_runner(gently=False)
-            if len(weights) < n:
-                warnings.warn(f"Only {len(weights)} generated policies passed, of the {n} asked for.", stacklevel=2)
-        policies = Generated(sampler.actor.export_all(weights))
-        policies.success_rate = sampler.generator.success_rate
+            if len(players) < n:
+                warnings.warn(f"Only {len(players)} generated policies passed, of the {n} asked for.", stacklevel=2)
+        policies = Generated(export(players))
+        policies.success_rate = search.generator.success_rate
         return policies
 
     def _play(self, runner: Runner, jobs: Sequence[Job]) -> Iterator[Episode]:
@@ -426,25 +451,7 @@ class CAMEO(PersistentCAMEO):
             self.num_timesteps += runner.count()
             yield from episodes
 
-    def _select(self, n: int | None, select: Select) -> list[Evidence]:
-        check_select(select)
-        n = None if n is None else check_integer("n", n)
-        now, target = self._sampler.standings, self._sampler.settings.target_return
-        if select == "chain":
-            chosen = self._sampler.chains.sample(n)
-        elif now is not None and len(now.members):
-            order = order_members(now, select, n or len(now.members), own_units=self.behaviour is not None)
-            chosen = [now.entries[index].evidence for index in order]
-        elif target is not None:
-            best = "none is verified yet" if now is None or now.leader is None else f"the best has {now.best_mean:.6g}"
-            raise ValueError(
-                f"No policy is verified to reach target_return={target:g}: {best}. Learn for longer, lower "
-                "target_return (a policy must clear it by more than the noise), or leave it out."
-            )
-        else:
-            chosen = []
-        if len(chosen) < (n or 1):
-            found = "draws after burn-in" if select == "chain" else "verified policies"
-            asked = "" if n is None else f", fewer than the {n} asked for"
-            warnings.warn(f"There are {len(chosen)} {found}{asked}. Learning for longer may give more.", stacklevel=3)
-        return chosen
+
+def _checked(n: int | None, select: Select) -> tuple[int | None, Select]:
+    check_select(select)
+    return None if n is None else check_integer("n", n), select

@@ -1,22 +1,18 @@
 """The logged metrics of the search and the set."""
 
-import numpy as np
-
 from sb3_cameo.archive.selection import mean_distance
-from sb3_cameo.search.sampler import Sampler
+from sb3_cameo.search.search import Search
 
 
-def search_metrics(sampler: Sampler) -> dict[str, float]:
+def search_metrics(search: Search) -> dict[str, float]:
     """Values by logger key. One that is not known yet is missing or NaN."""
-    chains, now = sampler.chains, sampler.standings
-    metrics = {
-        "train/acceptance_rate": float(chains.acceptance_rate),
-        "train/temperature": float(np.median(chains.temperatures)),
-        "train/curiosity_error": float(chains.novelty),
-        "set/size": sampler.n_members,
-        "set/generator_success_rate": sampler.generator.success_rate,
-    }
-    if now is not None and now.best is not None:
-        metrics["set/best_return"], metrics["set/level"] = float(now.mean[now.best]), float(now.level)
-        metrics["set/diversity"] = mean_distance(now.positions[now.members])
+    metrics = {"set/size": search.n_members, "set/generator_success_rate": search.generator.success_rate}
+    for emitter in search.emitters.values():
+        metrics |= emitter.metrics()
+    if spent := sum(account.spent for account in search.scheduler.accounts.values()):
+        metrics |= {f"steps/{name}": account.spent / spent for name, account in search.scheduler.accounts.items()}
+    if (now := search.standings) is not None:
+        metrics["set/best_return"], metrics["set/level"] = float(now.estimates.mean[now.best]), float(now.level)
+        if len(now.members):
+            metrics["set/diversity"] = mean_distance(now.positions.points[now.members])
     return metrics

@@ -1,6 +1,5 @@
 """Saving, loading and copying a model, and setting its weights."""
 
-import copy
 import io
 from collections.abc import Iterable
 from dataclasses import fields
@@ -9,14 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_cameo import saved_settings, saving
 from sb3_cameo.base import BaseCAMEO
+from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.batch import Player
+from sb3_cameo.policies.layouts import become, net_arch_of, reshape, reshaped
 from sb3_cameo.rollouts import normalization
 from sb3_cameo.rollouts.envs import AnyEnv, Parcel
 from sb3_cameo.search import state
+from sb3_cameo.search.migration import migrate
+from sb3_cameo.search.search import Search
 from sb3_cameo.search.settings import Settings
 
 
@@ -26,23 +31,37 @@ class PersistentCAMEO(BaseCAMEO):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
     ) -> None:
-        """Load weights into ``self.policy``. The next ``learn()`` tries them, as the state of a chain."""
-        actor = self._sampler.actor
-        before, shared = copy.deepcopy(self.policy.state_dict()), actor.shared_weights()
+        """Load weights into ``self.policy``. The next ``learn()`` tries them as a candidate."""
+        if not isinstance(parameters := load_path_or_dict, dict):
+            parameters = load_from_zip_file(load_path_or_dict, device=device, load_data=False)[1]
+        before, search = Actor(reshaped(self.policy, None)), self._search
+        state_before = before.policy.state_dict()
         try:
-            super().set_parameters(load_path_or_dict, exact_match, device)
+            if search.any_width and isinstance(self.policy, CameoPolicy) and "policy" in parameters and exact_match:
+                reshape(self.policy, net_arch_of(parameters["policy"]))
+            super().set_parameters(parameters, exact_match, device)
             if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
                 raise ValueError("The parameters hold a NaN or infinite value.")
         except BaseException:
-            # A partial load could change the extractor under the verified policies.
-            self.policy.load_state_dict(before)
+            become(self.policy, Player(before, before.read()))
+            self.policy.load_state_dict(state_before)
             raise
-        self._drop_runner()
-        self._shown_ticket = None
-        self._sampler.adopt(same_encoder=np.array_equal(shared, actor.shared_weights()))
+        finally:
+            self._drop_runner()
+            if search.archive is None:
+                self._search = search = self._new_search(search.settings, search.rng)
+        actor = Actor(reshaped(self.policy, None), self._from_trained)
+        search.adopted, self._shown = Player(actor, actor.read()), None
+
+    def _new_search(self, settings: Settings, rng: np.random.Generator) -> Search:
+        policy, kind = self.policy, self.policy_class
+        plain = issubclass(kind, CameoPolicy) and kind.__init__ is CameoPolicy.__init__ and kind.default_net_arch
+        if (any_width := bool(plain) and self.policy_kwargs.get("net_arch") is None) and policy.net_arch != plain:
+            policy = reshaped(policy, plain)  # type: ignore[arg-type]
+        return Search(settings, Actor(policy, self._from_trained), rng, any_width)
 
     def _excluded_save_params(self) -> list[str]:
-        private = ["_sampler", "_runner", "_horizon", "_frozen_statistics", "_shown_ticket"]
+        private = ["_search", "_runner", "_horizon", "_frozen_statistics", "_shown", "_warned_unverified", "_warned_of"]
         return [*super()._excluded_save_params(), *private, "_requested_device", "lr_schedule"]
 
     def save(
@@ -77,35 +96,36 @@ class PersistentCAMEO(BaseCAMEO):
                 "If it is the same function, pass it in custom_objects."
             )
         if "curiosity" in changed or not isinstance(kwargs.get("curiosity"), str | None):
-            saved.get("chains", {}).pop("curiosity", None)
+            # Formats 1 and 2 keep it with the chains.
+            saved.get("chains", saved).pop("curiosity", None)
         if env is not None:
             env = normalization.supply(cls._wrap_env(env), saved.get("normalization", {}))
         model = super().load(archive, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
-        model._restore(model._sampler.settings, model._sampler.actor, saved)
-        sampler = model._sampler
+        model._restore(model._search.settings, saved)
+        search = model._search
         if "seed" in changed:
-            entropy = None if model.seed is None else [model.seed, int(sampler.rng.integers(2**63))]
-            sampler.rng.bit_generator.state = np.random.default_rng(entropy).bit_generator.state
+            entropy = None if model.seed is None else [model.seed, int(search.rng.integers(2**63))]
+            search.rng.bit_generator.state = np.random.default_rng(entropy).bit_generator.state
         if "cost" in changed:
-            model._cost_missing = isinstance(sampler.settings.cost, str)
-        if (outdated := changed & {"cost", "max_episode_steps"}) and sampler.archive is not None:
-            sampler.archive.retest()
-        if outdated or env is not None:
-            sampler.doubt_scores()
+            model._cost_missing = isinstance(search.settings.cost, str)
+        if changed & {"cost", "max_episode_steps"}:
+            search.forget_episodes()
+        elif env is not None:
+            search.doubt_scores()
         model._freeze_statistics()
-        if sampler.adopted is None:
-            model._show_best()
+        model._show_best()
         return model
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy holds what a saved file does, and the env. The episodes under way and the logger stay behind."""
-        left_behind = ("_sampler", "_logger", "_vec_normalize_env")
+        left_behind = ("_search", "_logger", "_vec_normalize_env")
         attributes = {name: value for name, value in vars(self).items() if name not in left_behind}
         return attributes | {
             "_runner": None,
+            "_shown": None,
             "_custom_logger": False,
             "env": None if self.env is None else Parcel(self.env, with_factory=bool(self.n_workers)),
-            "search": (self._sampler.settings, saving.as_arrays(self._dump())),
+            "search": (self._search.settings, saving.as_arrays(self._dump())),
         }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -113,17 +133,16 @@ class PersistentCAMEO(BaseCAMEO):
         vars(self).update(attributes)
         self.env = None if self.env is None else attributes["env"].open()
         self._vec_normalize_env = None if self.env is None else unwrap_vec_normalize(self.env)
-        self._restore(settings, Actor(self.policy, self._from_trained), saved)
+        self._restore(settings, saved)
+        self._show_best()
 
     def _dump(self) -> dict[str, Any]:
-        saved = state.dump(self._sampler)
+        saved = state.dump(self._search)
         saved["horizon"] = np.array([self._horizon.longest, self._horizon.settled])
-        if self._sampler.adopted is not None:
-            saved["adopted"] = self._sampler.adopted
         return saved | {"normalization": self._frozen_statistics}
 
-    def _restore(self, settings: Settings, actor: Actor, saved: dict[str, Any]) -> None:
+    def _restore(self, settings: Settings, saved: dict[str, Any]) -> None:
         self._horizon.longest, self._horizon.settled = saved["horizon"].tolist()
         self._frozen_statistics = saved.get("normalization", {})
-        self._sampler = state.restore(settings, actor, saved)
-        self._sampler.adopted = saved.get("adopted")
+        blank = self._new_search(settings, np.random.default_rng(0))
+        self._search = state.restore(blank, saved if "layouts" in saved else migrate(saved, blank))

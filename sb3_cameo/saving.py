@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.save_util import open_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ENTRY = "cameo.npz"
 SAMPLE_BYTES = 2**15
 

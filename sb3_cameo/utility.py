@@ -1,6 +1,7 @@
 """What the search maximises: the mean return, or a risk-adjusted value."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,13 +36,24 @@ class MeanReturn:
         """
         One value for each episode, whose mean is the policy's worth and whose standard error is that of the worth.
 
-        Verification and ``target_return`` apply to this mean.
+        ``target_return`` applies to this mean.
         """
         return returns
 
     def score(self, returns: np.ndarray, temperature: float) -> float:
         """T log utility, estimated from these episodes."""
         return float(self.values(returns).sum()) / len(returns)
+
+    def minorant(self, earlier: np.ndarray, level: float) -> Callable[[np.ndarray], np.ndarray] | None:
+        """
+        A concave function of one return whose mean is at most the policy's worth, or None for the return itself.
+
+        Verification tests that mean, which is valid whatever the arguments.
+
+        :param earlier: Returns of the policy, from which to make the bound tight
+        :param level: The worth that is to be shown
+        """
+        return None
 
 
 @dataclass(frozen=True)
@@ -67,11 +79,14 @@ class CVaR(MeanReturn):
     def score(self, returns: np.ndarray, temperature: float = 1.0) -> float:
         return float(self._shortfalls(returns).mean())
 
+    def minorant(self, earlier: np.ndarray, level: float = -math.inf) -> Callable[[np.ndarray], np.ndarray]:
+        """Rockafellar and Uryasev's terms. At the true quantile their mean is the CVaR."""
+        rank = math.ceil(self.alpha * len(earlier)) - 1
+        quantile = max(np.partition(earlier, rank)[rank], level)
+        return lambda returns: quantile - np.maximum(quantile - returns, 0) / self.alpha
+
     def _shortfalls(self, returns: np.ndarray) -> np.ndarray:
-        """Rockafellar and Uryasev's terms, whose mean is the CVaR."""
-        rank = math.ceil(self.alpha * len(returns)) - 1
-        quantile = np.partition(returns, rank)[rank]
-        return quantile - np.maximum(quantile - returns, 0) / self.alpha
+        return self.minorant(returns)(returns)
 
 
 @dataclass(frozen=True)
@@ -89,10 +104,16 @@ class MeanMinusSpread(MeanReturn):
         check_number("weight", self.weight, 0)
 
     def values(self, returns: np.ndarray) -> np.ndarray:
-        spread = returns.std()
-        if spread == 0:
-            return returns
-        return returns - self.weight * (np.square(returns - returns.mean()) / spread + spread) / 2
+        return self._bound(returns, returns.mean(), spread) if (spread := returns.std()) else returns
+
+    def minorant(self, earlier: np.ndarray, level: float) -> Callable[[np.ndarray], np.ndarray] | None:
+        # A larger spread than the true one gives up some of the margin, and makes a rare loss count for far less.
+        centre = earlier.mean()
+        spread = max(earlier.std(), (centre - level) / (self.weight or 1), 1e-30)
+        return lambda returns: self._bound(returns, centre, spread)
+
+    def _bound(self, returns: np.ndarray, centre: float, spread: float) -> np.ndarray:
+        return returns - self.weight * (np.square(returns - centre) / spread + spread) / 2
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
+from sb3_cameo.search.chains import BURN_IN, Draw
 from torch import nn
 
 from benchmarks.exactness import (
@@ -22,7 +23,6 @@ from benchmarks.exactness import (
 from benchmarks.paper import StopAfter
 from sb3_cameo import CAMEO, Bootstrap, LinearPolicy, RandomWalk
 from sb3_cameo.analysis import diagnostics
-from sb3_cameo.search.chains import BURN_IN, Draw
 
 
 def exact_model(env, policy="MlpPolicy", **arguments):

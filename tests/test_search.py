@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from sb3_cameo.search.scouts import GRACE
 
 from benchmarks.scoring import score, shortest_routes_found
 from benchmarks.tasks import TASKS
@@ -15,7 +16,6 @@ from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search.scouts import GRACE
 from tests.envs import learn_until, set_size
 
 

@@ -61,7 +61,8 @@ def trace(model: CAMEO, include_burn_in: bool = False) -> ChainTrace:
     """
     if not isinstance(model, CAMEO):
         raise ValueError(f"model must be a CAMEO model; got {type(model).__name__}")
-    chains = model._sampler.chains
+    if (chains := model._search.chains) is None:
+        raise ValueError("There are no draws: the chains have not started. Learn for longer.")
     kept = chains.trace.aligned() if include_burn_in else chains.draws()
     if not kept[0]:
         raise ValueError(

@@ -86,7 +86,8 @@ class Lineup:
     def __init__(self, policies: Sequence[tuple[Any, VecNormalize | None]], env: VecEnv):
         self.space, self.action_space = env.observation_space, env.action_space
         self.policy = SimpleNamespace(observation_space=self.space, action_space=self.action_space)
-        self.tabular, self.n_inputs = isinstance(self.space, spaces.Discrete), spaces.flatdim(self.space)
+        self.tabular = self.indexed = isinstance(self.space, spaces.Discrete)
+        self.n_inputs = spaces.flatdim(self.space)
         #: Each group, under the index of its first policy.
         self.groups: dict[int, _Layout | _Predictor] = {}
         self.group_of = np.arange(len(policies))

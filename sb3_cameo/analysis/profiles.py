@@ -1,8 +1,6 @@
 """Episodes and risk profiles of any policies, on any env."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
@@ -10,11 +8,10 @@ import numpy as np
 
 from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies, share_normalization
 from sb3_cameo.archive.behaviour import Behaviours, Descriptor
-from sb3_cameo.archive.evidence import outcomes_of
+from sb3_cameo.archive.evidence import COST, RETURN, outcomes_of
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Episode, Job
 from sb3_cameo.rollouts.costs import Cost, warn_of_missing_key
 from sb3_cameo.rollouts.engine import runner_for
@@ -100,16 +97,20 @@ class Profiler:
         means = np.array([total / len(rows) for total, rows in zip(self._totals, self._outcomes, strict=True)])
         if self._descriptor is None:
             means /= self._behaviours.scale(means)
-        records = (Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i]) for i in indices)
+        # Each interval allows for the worst that any of the policies has met.
+        both = np.concatenate(self._outcomes)[:, [RETURN, COST]]
+        ranges = np.column_stack([both.min(0), both.max(0)])
+        if not any(np.ptp(rows, axis=0)[[RETURN, COST]].any() for rows in self._outcomes):
+            ranges = None  # type: ignore[assignment]
+        records = (Record.from_outcomes(np.array(self._outcomes[i]), means[i], self.names[i], ranges) for i in indices)
         if not self._runner.cost_missing:
             return Records(records)
         warn_of_missing_key(self._cost)
-        return Records(replace(record, mean_cost=math.nan) for record in records)
+        return Records(record.without_cost() for record in records)
 
     def _make_behaviours(self, episodes: list[Episode]) -> Behaviours:
         seen = np.concatenate([episode.observations for episode in episodes])
-        basis = Basis.standardising(self._actor, seen[:: 1 + len(seen) // N_SCALING])
-        return Behaviours(Features(basis), self._descriptor)
+        return Behaviours(Features.of(self._actor, seen[:: 1 + len(seen) // N_SCALING]), self._descriptor)
 
 
 def profile(

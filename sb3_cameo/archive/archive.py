@@ -1,292 +1,213 @@
-"""Which policies are kept, and which are tested next."""
+"""Holds the candidates and the members with their episodes. It spends no steps."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import Behaviours, squared_distances
-from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import ENTER, MIN_EPISODES, Entry, Lessons, Standard, Standings
-from sb3_cameo.policies.actor import Actor
-from sb3_cameo.rollouts import Transitions
+from sb3_cameo.archive import drift
+from sb3_cameo.archive.behaviour import Behaviours
+from sb3_cameo.archive.candidate import Candidate
+from sb3_cameo.archive.distance import Positions
+from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
+from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verifier import Verifier
 from sb3_cameo.utility import MeanReturn
 
-MAX_EPISODES = 16_384
-# Most entries that wait for a verdict, and most of those that are there only because they may beat the leader.
-MAX_WAITING, MAX_CONTENDERS = 24, 2
-# The weight of the entries dropped before, each time another is dropped.
-FALLEN_MEMORY = 0.9
-# A loss counts as a catastrophe if it is this many times the gap between the best and random policies.
-CATASTROPHE = 2
-# How far from the set a nominee must be when tests are all of the cost.
-CHOOSY_RADIUS = 0.15
-# The nearest entries whose actions are compared with a newcomer's, and within how many standard errors of it they lie.
-# Copies of a member keep coming, so one of them will be far out by luck.
-N_LOOKALIKES, LOOKALIKE_ERRORS = 16, 5
-# In deciding whether to go on with its test, the forecast of a favoured entry counts as this many episodes.
-BACKING = 10
+# Without a target, the level follows the best policy in steps of this share of the tolerance.
+LEVEL_STEP = 0.05
+# The covariance of behaviours is averaged over about this many episodes.
+COVARIANCE_MEMORY = 200
+# Candidates that are remembered after they have gone.
+HISTORY = 256
+
+
+@dataclass
+class Experience:
+    """
+    What the run has shown of the env, beyond the candidates that remain.
+
+    :param floor: The worst return of any episode, less its weighted cost; likewise ``ceiling``
+    :param ranges: The lowest and the highest raw return, and the same of the cost
+    :param lost: What the nominees that are gone have lost
+    :param n_repeats: Episodes that repeated their policy's first return exactly
+    :param varied: Whether any did not
+    :param variance: That of one policy's returns
+    :param covariance: That of one good policy's behaviours
+    :param n_compared: The episodes behind it
+    :param history: As in ``Estimates``
+    """
+
+    floor: float = math.inf
+    ceiling: float = -math.inf
+    ranges: np.ndarray = field(default_factory=lambda: np.array([[np.inf, -np.inf]] * 2))
+    lost: float = 0.0
+    n_repeats: int = 0
+    varied: bool = False
+    variance: float = 0.0
+    covariance: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
+    n_compared: int = 0
+    history: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
 
 
 class Archive:
     """
-    Holds the members of the set and the nominees that wait for a verdict.
-
     Call ``settle`` after any change. Readers use ``standings``, which is replaced in one step.
 
-    :param standard: What near-optimal means
-    :param utility: What is tested
+    :param target: The user's ``target_return``; likewise ``tolerance`` and ``utility``
     :param behaviours: The behaviour descriptor
-    :param actor: The policies' layout
     :param capacity: Most members
     """
 
-    def __init__(self, standard: Standard, utility: MeanReturn, behaviours: Behaviours, actor: Actor, capacity: int):
-        self.standard, self.utility, self.behaviours = standard, utility, behaviours
-        self.actor, self.capacity = actor, capacity
-        self.entries: dict[int, Entry] = {}
-        self.admitted: frozenset[int] = frozenset()
+    def __init__(
+        self, target: float | None, tolerance: float, utility: MeanReturn, behaviours: Behaviours, capacity: int
+    ):
+        self.target, self.tolerance, self.utility = target, tolerance, utility
+        self.behaviours, self.capacity = behaviours, capacity
+        self.candidates: dict[int, Candidate] = {}
+        #: The tickets of the winning nominees that have been shown to differ from each other.
+        self.distinct: frozenset[int] = frozenset()
+        self.experience, self.random = Experience(), RandomPlay()
         self.standings: Standings | None = None
-        self.lessons = Lessons()
-        self.audits = 0
-        #: Set when an entry proves that the env is not the one it was verified on. The owner clears it.
-        self.env_changed = False
+        #: The level where there is no target, and the distance from the best policy down to random ones.
+        self.level, self.gap = math.inf, 0.0
+        self._unplaced: set[int] = set()
 
-    def enter(self, evidence: Evidence, promise: float, favour: float = 1.0) -> None:
-        """Queue a policy for testing. The episodes that got it here will play no part."""
-        self.entries[evidence.ticket] = Entry(evidence.emptied(), self.utility, promise, favour=favour)
+    def witness(self, returns: np.ndarray, costs: np.ndarray) -> None:
+        """Note the returns and costs of any episodes, since the test allows for a loss as large as the worst."""
+        seen, net = self.experience, returns - self.utility.cost_weight * costs
+        seen.floor, seen.ceiling = min(seen.floor, float(net.min())), max(seen.ceiling, float(net.max()))
+        both = np.column_stack([seen.ranges, [returns, costs]])
+        seen.ranges = np.column_stack([np.delete(both, 1, 1).min(1), both[:, 1:].max(1)])
 
-    def offer(self, nominees: Sequence[Evidence], price: float, max_waiting: int) -> None:
-        """
-        Queue for testing the policies that look near-optimal and new, or better than the leader.
-
-        :param price: The env steps that a member costs, search included
-        """
-        scored = [(e, float(e.values(self.utility).mean())) for e in nominees if e.ticket not in self.entries]
-        scored.sort(key=lambda item: -item[1])
-        if (now := self.standings) is None:
-            for evidence, score in scored[:1]:
-                self.enter(evidence, score)
-            return
-        to_beat = now.best_mean + now.rounding
-        if not (scored := [item for item in scored if item[1] >= now.low_level or item[1] > to_beat]):
-            return
-        positions = np.array([evidence.behaviour for evidence, _ in scored]) / now.scale
-        # Only an entry that may be near-optimal itself keeps a similar policy out.
-        rivals = now.mean + 2 * now.error >= now.low_level
-        # The cheaper nominees are to find, beside the cost of testing them, the newer they have to be.
-        cost = (now.count * now.length)[now.members].mean() if len(now.members) else 0
-        least = max(now.radius**2, CHOOSY_RADIUS**2 * min(cost / price, 1))
-        is_new = now.separation(positions)[:, rivals].min(1, initial=np.inf) > least / now.radius**2
-        alike = squared_distances(positions, positions) <= least
-        n_waiting = len(now.entries) - len(now.members)
-        room = min(max_waiting - n_waiting, self.capacity - len(now.entries)) if math.isfinite(now.level) else 0
-        contenders = int(((now.mean > to_beat) & ~now.member).sum())
-        for index, (evidence, score) in enumerate(scored):
-            as_new = score >= now.low_level and is_new[index] and room > 0
-            luck = math.sqrt(now.pooled / len(evidence.outcomes)) * (len(now.members) > 1)
-            as_better = score - luck > to_beat and contenders < MAX_CONTENDERS
-            if not (as_new or as_better) or ((now.pooled or now.blur) and self._copies(now, evidence, rivals).any()):
-                continue
-            room, contenders = room - as_new, contenders + (not as_new)
-            is_new &= ~alike[index]
-            self.enter(evidence, score)
-
-    def add_episodes(
-        self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray, paths: Sequence[Transitions]
-    ) -> Evidence | None:
-        """Add fresh episodes to an entry, if it is still here, and return all its evidence."""
-        if (entry := self.entries.get(ticket)) is None or (now := self.standings) is None:
-            return None
-        evidence = entry.evidence.extended(outcomes, behaviours)
-        if not self.actor.tabular and not len(entry.evidence.outcomes):
-            # A rehearsed nominee has had no path of its own.
-            evidence = replace(evidence, path=paths[0].copy())
-        if self.actor.tabular and now.blur:
-            evidence = evidence.widened(paths)
-        self.entries[ticket] = entry = replace(entry, evidence=evidence)
-        values, lessons = entry.values, self.lessons
-        # Only a good policy shows how much the behaviour of a good policy varies.
-        if len(outcomes) > 1 and len(values) >= MIN_EPISODES and values.mean() >= now.level:
-            rate = 0.05 if lessons.behaviour_variance.any() else 0.5
-            variance = behaviours.var(0, ddof=1, dtype=np.float64)
-            lessons.behaviour_variance = (1 - rate) * lessons.behaviour_variance + rate * variance
-        lessons.follow_up(values, len(values) - len(outcomes), now.level)
-        if entry.inherited:
-            self._compare_with_inheritance(entry, now)
-        elif len(values) >= MIN_EPISODES:
-            returns = entry.evidence.net_returns(self.utility.cost_weight)
-            # A quantile is slow, and the range rules out most entries.
-            if np.ptp(returns) > (large := CATASTROPHE * now.gap) > 0:
-                loss = float(np.quantile(returns, 0.1) - returns.min())
-                lessons.catastrophe = max(lessons.catastrophe, loss * (loss > large))
-        return self.entries[ticket].evidence
-
-    def settle(self, worth: float | None = None) -> None:
-        """
-        Judge every entry on the evidence so far.
-
-        :param worth: If given, drop the entries that look as if passing would take them more env steps than this
-        """
-        if not self.entries:
-            return
-        now = self.stand(list(self.entries.values()), self.standard)
-        if worth is not None and len(dropped := np.flatnonzero(self._hopeless(now, worth) | self._redundant(now))):
-            lessons = self.lessons
-            for index in dropped.tolist():
-                del self.entries[now.entries[index].evidence.ticket]
-                if now.count[index] > 1:
-                    lessons.squares = FALLEN_MEMORY * lessons.squares + now.squares[index]
-                    lessons.degrees = FALLEN_MEMORY * lessons.degrees + now.count[index] - 1
-                    close = now.count[index] >= 2 * now.minimum[index] and -now.error[index] < now.margin[index] < 0
-                    lessons.near_misses += bool(close)
-            now = self.stand(list(self.entries.values()), self.standard)
-        self.standings, self.admitted = now, now.admitted
-
-    def stand(self, entries: Sequence[Entry], standard: Standard) -> Standings:
-        """Judge any entries with what the archive knows of the env."""
-        return Standings(entries, standard, self.admitted, self.lessons, self.behaviours)
-
-    def tests_due(self, first_look: int) -> list[tuple[Entry, int]]:
-        """Entries that await a verdict, the most urgent first, each with how many episodes to run next."""
-        if (now := self.standings) is None:
-            return []
-        due = ~now.passed & (now.count < MAX_EPISODES)
-        if (index := now.reference) is not None and now.count[index] >= now.minimum[index]:
-            # The level rests on its mean, so that is worth making sharp, but not at any price.
-            affordable = now.count[index] < 4 * now.minimum[index] or now.count[index] < now.count.sum() / 4
-            # One that a catastrophe keeps out of the set needs many episodes, so any that looks better goes first.
-            unrivalled = now.anchor[index] or now.mean.max() <= now.mean[index] + now.slack
-            due[index] &= now.margin[index] > 0 and (affordable if now.member[index] else unrivalled)
-        if now.leader is not None and now.margin[now.leader] < 0:
-            due[now.leader] = False
-        # What could move the level comes first, since it may spare testing the rest.
-        urgent = now.inherited | (now.mean - now.error > now.best_mean + now.slack / 2)
-        urgent[[] if now.reference is None else now.reference] = True
-        effort = np.where(now.tested, np.minimum(now.needed(now.margin), MAX_EPISODES), now.minimum)
-        effort = np.where((now.favour > 1) & (now.count < 2 * now.minimum), now.minimum, effort)
-        order = np.lexsort((-now.mean, np.where(urgent, -1, effort)))
-        sizes = now.look_sizes(first_look)
-        return [(now.entries[index], int(sizes[index])) for index in order[(due | now.inherited)[order]]]
-
-    def is_pioneer(self, entry: Entry) -> bool:
-        """Whether an entry has so far always met the target, while the set is still empty."""
-        target, now = self.standard.target, self.standings
-        return target is not None and now is not None and not len(now.members) and entry.worst >= target
-
-    def next_audit(self) -> tuple[Entry, int] | None:
-        """A member to test further: by turns the least tested, the least certain, the best and the safest."""
+    def offer(self, candidates: Sequence[Candidate]) -> None:
+        """The one way in. Those that are neither near the level nor the best of their source are turned away."""
         now = self.standings
-        if now is None or now.leader is None:
-            return None
-        eligible = now.member.copy()
-        eligible[now.leader] = True
-        eligible &= now.count < MAX_EPISODES
-        if not eligible.any():
-            return None
-        doubt = now.error / np.maximum(now.margin, 1e-100)
-        orders = [-now.count, now.mean, doubt, now.safety(0), now.mean - ENTER * now.error, doubt, now.safety(-1)]
-        self.audits += 1
-        order = orders[self.audits % len(orders)]
-        # Following up the newest of the short tests shows whether they still hold.
-        if self.audits % 2 and (short := eligible & (now.count < MIN_EPISODES)).any():
-            order = np.cumsum(short) * short
-        index = int(np.argmax(np.where(eligible, order, -np.inf)))
-        return now.entries[index], int(max(2, now.minimum[index] // 4, MIN_EPISODES - now.count[index]))
-
-    def doubt(self) -> None:
-        """The env was replaced. Members stay, but each must show that it does as before."""
-        self.entries = {
-            ticket: replace(entry, inherited=len(entry.evidence.outcomes)) for ticket, entry in self.entries.items()
-        }
-
-    def retest(self, only_inherited: bool = False) -> None:
-        """Forget the entries' episodes, so that each has to pass the test again, in full."""
-        self.lessons.followed = self.lessons.overturned = 0
-        self.entries = {
-            ticket: Entry(entry.evidence.emptied(), self.utility, entry.mean)
-            if entry.inherited or not only_inherited
-            else entry
-            for ticket, entry in self.entries.items()
-        }
-
-    def _hopeless(self, now: Standings, worth: float) -> np.ndarray:
-        if now.leader is None:
-            return np.zeros(len(now.entries), bool)
-        # Hope lasts longer where episodes are cheap, or where the set does not show that better can be had.
-        patience = np.clip(20 / np.maximum(now.length, 1), 0.5 if len(now.members) > 1 else 1, 2.5)
-        hope = now.mean + patience * now.error
-        credible = (now.favour > 1) & (now.promise - now.mean < ENTER * now.error)
-        hope += np.where(credible, now.promise - now.mean, 0) * BACKING / (BACKING + now.divisor)
-        # A steady entry below a lucky leader's level may yet take the lead.
-        needed = now.needed(hope - np.where(now.steady, now.low_level, now.level))
-        costly = np.isinf(needed) if not len(now.members) else needed > now.favour * worth / np.maximum(now.length, 1)
-        hopeless = np.where(now.tested, (costly & (needed > now.minimum)), hope < now.low_level)
-        hopeless |= now.count >= MAX_EPISODES
-        waiting = np.flatnonzero(~now.member & now.tested)
-        # Those that are behind are tested last, and must not fill the queue meanwhile.
-        behind = waiting[now.margin[waiting] < 0]
-        hopeless[behind[np.argsort(-hope[behind])[MAX_WAITING // 2 :]]] |= not len(now.members)
-        if len(waiting) and len(now.members):
-            hopeless[waiting] |= (now.separation(now.positions[waiting])[:, now.members] <= 1).any(1)
-        # An entry that has slipped out of the set may only need more episodes, as after a catastrophe elsewhere.
-        hopeless &= ~(now.was_member & (now.margin > 0))
-        contends = (now.mean > now.best_mean + now.rounding) & (now.count < 4 * now.minimum)
-        contends |= now.mean - now.error > now.best_mean + now.rounding
-        hopeless &= ~now.member & ~contends & ~now.inherited
-        if (excess := len(now.members) - self.capacity) > 0:
-            hopeless[now.members[np.argsort(now.mean[now.members])[:excess]]] = True
-        hopeless[now.leader] = False
-        return hopeless & ~now.anchor
-
-    def _redundant(self, now: Standings) -> np.ndarray:
-        """Of a new member and an older one that is its twin, the new one, unless it is clearly the better."""
-        redundant = np.zeros(len(now.entries), bool)
-        settled = (now.was_member | now.anchor) & now.member
-        for index in np.flatnonzero(now.member & ~settled).tolist():
-            twins = settled & (now.separation(now.positions[[index]])[0] <= 1 / 4)
-            if now.blur:
-                twins |= self._copies(now, now.entries[index].evidence, settled)
-            if (now.mean[index] - ENTER * now.error[index] > now.mean[twins] + now.rounding).all():
-                redundant |= twins & ~now.anchor
-                settled &= ~redundant
-                settled[index] = True
+        for candidate in candidates:
+            if (known := self.candidates.get(candidate.ticket)) is not None and len(known.returns):
+                continue
+            leader = None if now is None else now.estimates.leaders.get(candidate.source)
+            if now is None or leader is None or candidate.promise >= min(now.level, now.estimates.mean[leader]):
+                self.candidates[candidate.ticket] = candidate
             else:
-                redundant[index] = True
-        return redundant
+                self.candidates.pop(candidate.ticket, None)
 
-    def _copies(self, now: Standings, evidence: Evidence, among: np.ndarray) -> np.ndarray:
-        """The entries that only noise tells from this policy: they take the same actions on its path and their own."""
-        distances = now.separation(evidence.behaviour[None] / now.scale)[0]
-        noise = now.blur / now.radius**2 * (1 / len(evidence.outcomes) + 1 / now.divisor)
-        near = np.flatnonzero(among & (distances <= 1 + LOOKALIKE_ERRORS**2 * noise))
-        near = near[np.argsort(distances[near])[:N_LOOKALIKES]]
-        copies = np.zeros(len(now.entries), bool)
-        others = now.evidence(near)
-        for index, other, agrees in zip(near, others, self._repeat(others, evidence), strict=True):
-            copies[index] = agrees and self._repeat([evidence], other)[0]
-        return copies
+    def nominate(self, ticket: int) -> None:
+        """Begin a candidate's test, unless it has begun."""
+        if (candidate := self.candidates[ticket]).n_pilot is None and self.standings is not None:
+            self.candidates[ticket] = replace(candidate, n_pilot=len(candidate.returns), level=self.standings.level)
 
-    def _repeat(self, policies: Sequence[Evidence], model: Evidence) -> np.ndarray:
-        """Whether each policy takes the actions that ``model`` took on its path."""
-        if not policies:
-            return np.zeros(0, bool)
-        features, inputs = self.behaviours.features, model.path.observations
-        weights = np.array([policy.weights for policy in policies])
-        outputs = self.actor.outputs(weights, np.broadcast_to(inputs, (len(policies), *inputs.shape)))
-        actions = features.actions(self.actor.decode(outputs.reshape(-1, outputs.shape[-1])))
-        differences = actions.reshape(len(policies), -1) - features.actions(model.path.actions).ravel()
-        return np.abs(differences).max(1) <= 1e-3
+    def add_episodes(self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray) -> bool:
+        """Add fresh episodes to a candidate, if it is still here. Returns whether they show that the env changed."""
+        if (old := self.candidates.get(ticket)) is None:
+            return False
+        self.candidates[ticket] = new = old.extended(outcomes, behaviours)
+        self._unplaced.add(ticket)
+        seen, returns = self.experience, new.returns
+        seen.varied |= bool(np.ptp(returns) > 1e-9 * np.abs(returns).max())
+        seen.n_repeats += 0 if seen.varied else min(len(outcomes), len(returns) - 1)
+        # Only a good policy shows how much the behaviour of a good policy varies.
+        if (n := len(returns)) > 1 and (not seen.n_compared or self.standings is None or self._is_good(new)):
+            deviations = (behaviours - new.evidence.behaviour).astype(np.float64)
+            deviations[np.abs(deviations) <= 1e-6 * np.abs(behaviours)] = 0
+            seen.n_compared += len(outcomes)
+            rate = len(outcomes) / min(seen.n_compared, COVARIANCE_MEMORY + len(outcomes))
+            covariance = deviations.T @ deviations * n / (n - 1) / len(outcomes) if deviations.any() else 0
+            seen.covariance = (1 - rate) * seen.covariance + rate * covariance
+        return drift.has_changed(returns)
 
-    def _compare_with_inheritance(self, entry: Entry, now: Standings) -> None:
-        returns = entry.evidence.net_returns(self.utility.cost_weight)
-        old, new = returns[: entry.inherited], returns[entry.inherited :]
-        variance = max(old.var(), new.var(), now.pooled / len(old))
-        gap = max(abs(new.mean() - old.mean()) - 1e-6 * np.abs(old).max(), 0)
-        error = math.sqrt(variance * (1 / len(old) + 1 / len(new)))
-        if (gap > 5 * error and len(new) >= 6) or (gap > 3 * error and len(new) >= 16):
-            self.retest(only_inherited=True)
-            self.env_changed = True
-        elif gap <= error or len(new) >= 16:
-            self.entries[entry.evidence.ticket] = replace(entry, inherited=0)
+    def _is_good(self, candidate: Candidate) -> bool:
+        return self.standings is not None and candidate.summary[1] >= self.standings.level
+
+    def forget_episodes(self) -> None:
+        """No episode so far holds any more, so every candidate starts again. The floor stays, to be safe."""
+        members = set() if self.standings is None else set(self.standings.estimates.tickets[self.standings.members])
+        self.candidates = {ticket: each.reset(ticket in members) for ticket, each in self.candidates.items()}
+        self.experience = Experience(self.experience.floor, ranges=self.experience.ranges)
+        self.distinct, self.level = frozenset(), math.inf
+        self.settle()
+
+    def settle(self, prune: bool = False) -> None:
+        """
+        Judge every candidate on the evidence so far.
+
+        :param prune: Whether to drop those that are no longer of use
+        """
+        if not self.candidates:
+            return
+        now = self._stand()
+        if self._place(now):
+            now = self._stand()
+        if prune and len(dropped := np.flatnonzero(~self._useful(now))):
+            self.experience.lost += float(now.lost[dropped].sum())
+            for index in dropped.tolist():
+                del self.candidates[now.candidates[index].ticket]
+            gone = now.estimates.history[dropped[now.estimates.count[dropped] >= MIN_EPISODES]]
+            self.experience.history = np.vstack([gone, self.experience.history])[:HISTORY]
+            now = self._stand()
+        for index in now.members[now.estimates.veteran[now.members]].tolist():
+            member = now.candidates[index]
+            self.candidates[member.ticket] = replace(member, veteran=False, inherited=None)
+        self.standings = now
+
+    def verifier(self, estimates: Estimates) -> Verifier:
+        """The test as it now stands."""
+        seen, level = self.experience, self.level if self.target is None else self.target
+        # VecEnvs round rewards to float32. A power of two seldom changes, so verdicts can be kept.
+        rounding = 0.0 if estimates.leader is None else 2e-7 * float(estimates.gross[estimates.leader])
+        level -= 2.0 ** math.ceil(math.log2(rounding)) if rounding else 0
+        return Verifier(level, seen.floor, seen.ceiling, not seen.varied, self.utility)
+
+    def _stand(self) -> Standings:
+        seen = self.experience
+        estimates = Estimates(list(self.candidates.values()), seen.variance, seen.history)
+        seen.variance, self.gap = estimates.pooled, estimates.gap(self.random)
+        level = estimates.level(self.tolerance, self.random)
+        if not abs(level - self.level) <= LEVEL_STEP * self.tolerance * self.gap * seen.varied:
+            self.level = level
+        positions = Positions(estimates, self.behaviours, seen.covariance, self.gap)
+        open_ = self.target is not None or estimates.beats(self.random)
+        return Standings(estimates, positions, self.verifier(estimates), self.distinct, seen.lost, open_)
+
+    def _place(self, now: Standings) -> bool:
+        """Decide which winning nominees with new episodes are distinct, and return whether that changed anything."""
+        estimates, distinct = now.estimates, now.distinct.copy()
+        unplaced = np.isin(estimates.tickets, list(self._unplaced)) & now.winning
+        for index in np.flatnonzero(unplaced).tolist():
+            was, distinct[index] = distinct[index], False
+            twins = now.positions.twins(index, np.flatnonzero(distinct))
+            if was:
+                # Only plain evidence parts it from its place, and then only to one with a better claim.
+                close = now.positions.squared(np.array([index]), twins)[0] <= now.positions.radius**2
+                twins = twins[close & (now.evidence[twins] >= now.evidence[index])]
+            elif self._replaces(now, index, twins):
+                distinct[twins], twins = False, twins[:0]
+            distinct[index] = not len(twins) or index == estimates.anchor
+        if (excess := distinct.sum() - self.capacity) > 0:
+            rows = np.flatnonzero(distinct)
+            distinct[rows[np.lexsort((-rows, estimates.mean[rows]))[:excess]]] = False
+        self.distinct, self._unplaced = frozenset(estimates.tickets[distinct].tolist()), set()
+        return bool((distinct != now.distinct).any())
+
+    @staticmethod
+    def _replaces(now: Standings, index: int, twins: np.ndarray) -> bool:
+        """Whether a nominee takes the place of its twins: it is as sure as they need to be, and clearly better."""
+        estimates = now.estimates
+        if estimates.anchor in twins or (
+            now.evidence[index] < now.evidence[twins].max(initial=0) and (not now.sure_of(1)[index])
+        ):
+            return False
+        better = estimates.mean[index] - CLEAR * estimates.error[index] > estimates.mean[twins]
+        return bool(index == estimates.anchor or (better | ~now.member[twins]).all())
+
+    @staticmethod
+    def _useful(now: Standings) -> np.ndarray:
+        estimates = now.estimates
+        hopeful = estimates.mean + estimates.error >= now.level
+        useful = now.distinct | (estimates.streak > 0) & estimates.nominated
+        # A veteran waits for its verdict, however long the queue.
+        useful |= estimates.veteran & ((estimates.count == 0) | hopeful & ~now.sure_of(1))
+        useful[[index for index in (estimates.anchor, *estimates.leaders.values()) if index is not None]] = True
+        useful[np.concatenate([*now.queues, now.contenders])] = True
+        return useful

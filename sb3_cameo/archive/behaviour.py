@@ -11,10 +11,8 @@ from sb3_cameo.rollouts.features import Features
 Descriptor = Callable[[Episode], Any]
 
 # Behaviours further apart than this are different: the user's own, moments of observations, and visits.
-OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.04, 0.02
-# Actions separate policies that see the same things, but count for less than what is seen.
-ACTION_WEIGHT = 0.3
-# The distance made by one (state, action) pair that one policy always visits and another never does.
+OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.07, 0.05
+# The distance made by one state that one policy always visits and another never does.
 VISIT_WEIGHT = 0.18
 MAX_VISIT_WIDTH = 256
 # Behaviours within about this distance crowd each other.
@@ -25,8 +23,8 @@ class Behaviours:
     """
     Describes episodes.
 
-    By default a descriptor holds which (state, action) pairs were visited where observations are Discrete, and
-    otherwise the mean and standard deviation of each standardised observation and action coordinate.
+    By default a descriptor holds which states were reached where observations are Discrete, and otherwise the mean and
+    standard deviation of each standardised observation coordinate. Actions count only through what they change.
 
     :param features: The shared view of observations and actions
     :param descriptor: The user's own function of an episode
@@ -35,36 +33,25 @@ class Behaviours:
     def __init__(self, features: Features, descriptor: Descriptor | None = None):
         self.features, self.descriptor = features, descriptor
         self.radius = OWN_RADIUS if descriptor else VISITS_RADIUS if features.n_states else MOMENTS_RADIUS
-        self._n_pairs = (features.n_states or 0) * (features.n_actions or 1)
+        self._n_states = features.n_states or 0
         # Large tables are hashed, with signs so that distances keep their expected size.
-        codes = np.random.RandomState(0).randint(2 * MAX_VISIT_WIDTH, size=self._n_pairs)
-        hashed = self._n_pairs > MAX_VISIT_WIDTH
-        self._bins = codes // 2 if hashed else np.arange(self._n_pairs)
-        self._signs = VISIT_WEIGHT * (codes % 2 * 2 - 1 if hashed else np.ones(self._n_pairs))
+        codes = np.random.RandomState(0).randint(2 * MAX_VISIT_WIDTH, size=self._n_states)
+        hashed = self._n_states > MAX_VISIT_WIDTH
+        self._bins = codes // 2 if hashed else np.arange(self._n_states)
+        self._signs = VISIT_WEIGHT * (codes % 2 * 2 - 1 if hashed else np.ones(self._n_states))
 
     def describe(self, episodes: Sequence[Episode]) -> np.ndarray:
         """One descriptor for each episode."""
         if self.descriptor is not None:
             return self._from_user(self.descriptor, episodes)
-        features = self.features
         lengths = np.array([len(episode.rewards) for episode in episodes])
-        observations = np.concatenate([episode.observations[:-1] for episode in episodes])
-        actions = np.concatenate([episode.actions for episode in episodes])
-        if features.n_states is None:
-            parts = [_moments(features.observations(observations), lengths)]
-        elif features.n_actions is None:
-            parts = [self._visits(observations, lengths)]
-        else:
-            parts = [self._visits(observations * features.n_actions + features.action_indices(actions), lengths)]
-        if features.n_states is None or features.n_actions is None:
-            parts.append(ACTION_WEIGHT * _moments(features.actions(actions), lengths))
-        return np.concatenate(parts, 1, dtype=np.float32)
+        return self.of_observations(np.concatenate([episode.observations[1:] for episode in episodes]), lengths)
 
-    def from_moments(self, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        """The default descriptor, from the moments of the observation features and then the action features."""
-        width = self.features.observation_width
-        of_actions = ACTION_WEIGHT * np.hstack([means[:, width:], spreads[:, width:]])
-        return np.hstack([means[:, :width], spreads[:, :width], of_actions], dtype=np.float32)
+    def of_observations(self, reached: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The default descriptors of episodes of these lengths, whose observations are laid end to end."""
+        if self._n_states:
+            return self._visits(reached, lengths).astype(np.float32)
+        return _moments(self.features.observations(reached), lengths).astype(np.float32)
 
     def scale(self, behaviours: np.ndarray) -> np.ndarray:
         """What to divide each coordinate by, given the behaviours in the set."""
@@ -76,15 +63,15 @@ class Behaviours:
         if self.features.n_states is None:
             # Good policies often range far wider than those of the warm-up.
             width = self.features.observation_width
-            means, spreads = behaviours[:, :width], behaviours[:, width : 2 * width]
-            scale[: 2 * width] = np.tile(np.maximum(np.sqrt(means.var(0) + np.square(spreads).mean(0)), 1), 2)
+            means, spreads = behaviours[:, :width], behaviours[:, width:]
+            scale[:] = np.tile(np.maximum(np.sqrt(means.var(0) + np.square(spreads).mean(0)), 1), 2)
         return scale
 
-    def _visits(self, pairs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        width = min(self._n_pairs, MAX_VISIT_WIDTH)
+    def _visits(self, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        width = min(self._n_states, MAX_VISIT_WIDTH)
         owners = np.repeat(np.arange(len(lengths)), lengths)
-        owners, pairs = np.divmod(np.unique(owners * self._n_pairs + pairs), self._n_pairs)
-        visits = np.bincount(owners * width + self._bins[pairs], self._signs[pairs], len(lengths) * width)
+        owners, states = np.divmod(np.unique(owners * self._n_states + states), self._n_states)
+        visits = np.bincount(owners * width + self._bins[states], self._signs[states], len(lengths) * width)
         return visits.reshape(-1, width)
 
     @staticmethod

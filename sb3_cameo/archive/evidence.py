@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from sb3_cameo.utility import MeanReturn
 
 # Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values.
 RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
-MAX_WIDENED = 64
 
 
 def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
@@ -31,7 +31,7 @@ class Evidence:
     :param weights: The sampled weights
     :param outcomes: One row for each episode
     :param behaviour: The mean descriptor of the episodes
-    :param path: A few steps of the first episode and, once it is tested, of other Discrete states that it reaches
+    :param path: A few steps of the first episode
     """
 
     ticket: int
@@ -49,18 +49,46 @@ class Evidence:
         """The utility's value of each episode."""
         return utility.values(self.net_returns(utility.cost_weight))
 
-    def extended(self, outcomes: np.ndarray, behaviours: np.ndarray) -> "Evidence":
+    def extended(self, outcomes: np.ndarray, behaviours: np.ndarray) -> Evidence:
         """This evidence with more episodes."""
         n_old = len(self.outcomes)
         behaviour = (n_old * self.behaviour + behaviours.sum(0)) / (n_old + len(outcomes))
         return replace(self, outcomes=np.concatenate([self.outcomes, outcomes]), behaviour=behaviour.astype(np.float32))
 
-    def widened(self, paths: Sequence[Transitions]) -> "Evidence":
-        """This evidence with the Discrete states of other episodes added to its path, up to ``MAX_WIDENED``."""
-        steps = Transitions.join([self.path, *paths])
-        firsts = np.sort(np.unique(steps.observations, return_index=True)[1])[:MAX_WIDENED]
-        return replace(self, path=Transitions(*(column[firsts] for column in steps)))
-
-    def emptied(self) -> "Evidence":
+    def emptied(self) -> Evidence:
         """The same policy with its episodes forgotten."""
         return replace(self, outcomes=self.outcomes[:0].copy())
+
+
+def pack_evidence(items: Sequence[Evidence]) -> dict[str, Any]:
+    """Evidence as a few arrays, for saving."""
+    if not items:
+        return {"tickets": []}
+    return {
+        "tickets": [item.ticket for item in items],
+        "n_weights": [len(item.weights) for item in items],
+        "weights": np.concatenate([item.weights for item in items]),
+        "behaviours": np.array([item.behaviour for item in items]),
+        "n_episodes": [len(item.outcomes) for item in items],
+        "outcomes": np.concatenate([item.outcomes for item in items]),
+        "path_lengths": [len(item.path.rewards) for item in items],
+        "paths": Transitions.join([item.path for item in items])._asdict(),
+    }
+
+
+def unpack_evidence(packed: dict[str, Any]) -> list[Evidence]:
+    """The inverse of ``pack_evidence``."""
+    if not len(packed["tickets"]):
+        return []
+    weights, outcomes = split(packed["weights"], packed["n_weights"]), split(packed["outcomes"], packed["n_episodes"])
+    paths = map(
+        Transitions,
+        *(split(packed["paths"][name], packed["path_lengths"]) for name in Transitions._fields),
+        strict=True,
+    )
+    return list(map(Evidence, packed["tickets"].tolist(), weights, outcomes, packed["behaviours"], paths, strict=True))
+
+
+def split(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    """Cut rows into runs of these sizes."""
+    return np.split(rows, np.cumsum(sizes)[:-1])

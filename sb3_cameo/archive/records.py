@@ -1,18 +1,21 @@
 """What is known of each policy, for reading and choosing."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sb3_cameo.archive.evidence import COST, LENGTH, RETURN, SUCCESS
+from sb3_cameo.archive.intervals import interval
 from sb3_cameo.utility import CVaR
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TAIL = CVaR()
+# The table leaves out a CVaR of fewer episodes than this, and any other figure of spread of fewer than that.
+MIN_FOR_TAIL, MIN_FOR_SPREAD = 30, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class Record:
     A policy's risk profile.
 
     :param mean_return: Mean return
-    :param mean_low: Lower end of the mean's 95% interval (Student's t)
+    :param mean_low: Lower end of the mean's 95% interval
     :param mean_high: Its upper end
     :param std_return: Standard deviation of the returns
     :param cvar: Mean of the worst 10% of the returns
@@ -33,6 +36,9 @@ class Record:
     :param behaviour: The mean behaviour descriptor
     :param returns: Each episode's return
     :param name: The policy's key, where a dict of policies was profiled
+    :param cost_low: Lower end of the mean cost's 95% interval
+    :param cost_high: Its upper end
+    :param verified: Whether the policy has passed CAMEO's test; None where ``profile`` made the record
     """
 
     mean_return: float
@@ -48,20 +54,40 @@ class Record:
     behaviour: np.ndarray = field(repr=False)
     returns: np.ndarray = field(repr=False)
     name: str = ""
+    cost_low: float = math.nan
+    cost_high: float = math.nan
+    verified: bool | None = None
 
     @classmethod
-    def from_outcomes(cls, outcomes: np.ndarray, behaviour: np.ndarray, name: str = "") -> "Record":
-        """Summarise the rows of ``Evidence.outcomes``."""
+    def from_outcomes(
+        cls,
+        outcomes: np.ndarray,
+        behaviour: np.ndarray,
+        name: str = "",
+        ranges: np.ndarray | None = None,
+        verified: bool | None = None,
+    ) -> Record:
+        """
+        Summarise the rows of ``Evidence.outcomes``.
+
+        :param ranges: The lowest and the highest return that the intervals allow for, and the same of the cost. By
+            default, those of these episodes.
+        """
+        if not len(outcomes):
+            return cls(*[math.nan] * 9, 0, behaviour.copy(), np.zeros(0), name, verified=verified)  # type: ignore[arg-type, call-arg, misc]
         returns, successes, n = outcomes[:, RETURN].copy(), outcomes[:, SUCCESS], len(outcomes)
         # Plain sums, since a set has thousands of records and NumPy's `mean` and `std` are slow to call.
         mean, means = float(returns.sum()) / n, (outcomes.sum(0) / n).tolist()
         deviations, reported = returns - mean, successes[~np.isnan(successes)]
         spread = math.sqrt(deviations @ deviations / (n - 1)) if n > 1 else math.nan
-        reach = _t_quantile(n - 1) * spread / math.sqrt(n)
+        (low, high), (cost_low, cost_high) = (
+            interval(values, *(values[[0, 0]] if ranges is None else ranges[column])) if n > 1 else (math.nan, math.nan)
+            for column, values in ((RETURN, returns), (COST, outcomes[:, COST]))
+        )
         return cls(
             mean_return=mean,
-            mean_low=mean - reach,
-            mean_high=mean + reach,
+            mean_low=low,
+            mean_high=high,
             std_return=spread,
             cvar=_TAIL.score(returns),
             worst_return=float(returns.min()),
@@ -72,7 +98,14 @@ class Record:
             behaviour=behaviour.copy(),
             returns=returns,
             name=name,
+            cost_low=cost_low,
+            cost_high=cost_high,
+            verified=verified,
         )
+
+    def without_cost(self) -> Record:
+        """The same record, for a cost that was never reported."""
+        return replace(self, mean_cost=math.nan, cost_low=math.nan, cost_high=math.nan)
 
 
 class Records(list[Record]):
@@ -93,24 +126,25 @@ class Records(list[Record]):
         columns = {
             "policy": self.labels(),
             "mean": [_number(r.mean_return) for r in self],
-            "95% interval": [
-                f"{_number(r.mean_low)} to {_number(r.mean_high)}" if r.n_episodes > 1 else "-" for r in self
-            ],
-            "std": [_number(r.std_return) for r in self],
-            "CVaR 10%": [_number(r.cvar) for r in self],
-            "worst": [_number(r.worst_return) for r in self],
+            "95% interval": [_range(r.mean_low, r.mean_high) for r in self],
+            "std": [_figure(r, r.std_return, MIN_FOR_SPREAD) for r in self],
+            "CVaR 10%": [_figure(r, r.cvar, MIN_FOR_TAIL) for r in self],
+            "worst": [_figure(r, r.worst_return, MIN_FOR_SPREAD) for r in self],
             "length": [_number(r.mean_length) for r in self],
         }
         if not all(math.isnan(r.success_rate) for r in self):
             columns["success"] = [_share(r.success_rate) for r in self]
-        if any(r.mean_cost for r in self):
+        if any(r.mean_cost for r in self if r.n_episodes):
             columns["cost"] = [_number(r.mean_cost) for r in self]
+            columns["cost interval"] = [_range(r.cost_low, r.cost_high) for r in self]
         columns["episodes"] = [str(r.n_episodes) for r in self]
+        if any(r.verified is False for r in self):
+            columns["verified"] = [{True: "yes", False: "no", None: "-"}[r.verified] for r in self]
         widths = {name: max(map(len, [name, *rest])) for name, rest in columns.items()}
         cells = [[cell.rjust(widths[name]) for cell in (name, *rest)] for name, rest in columns.items()]
         return "\n".join("  ".join(row) for row in zip(*cells, strict=True))
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """One row for each policy and one column for each field of ``Record``. Needs the ``pandas`` extra."""
         try:
             import pandas as pd
@@ -133,8 +167,9 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
-def _t_quantile(degrees: int) -> float:
-    """The 97.5% point of Student's t: exact up to 3 degrees of freedom, then a series good to 0.3%."""
-    if degrees <= 3:
-        return (math.nan, 12.706, 4.303, 3.182)[degrees]
-    return 1.96 + 2.372 / degrees + 2.823 / degrees**2 + 2.556 / degrees**3
+def _range(low: float, high: float) -> str:
+    return "-" if math.isnan(low) else f"{_number(low)} to {_number(high)}"
+
+
+def _figure(record: Record, value: float, least: int) -> str:
+    return _number(value) if record.n_episodes >= least else "-"

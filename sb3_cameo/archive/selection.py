@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sb3_cameo.archive.behaviour import distances_to, squared_distances
+from sb3_cameo.archive.candidate import ANCHOR
 from sb3_cameo.archive.records import Record
-from sb3_cameo.archive.standings import ENTER, Standings
+from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verifier import TEN
 
 Select = str | Callable[[Record], float]
 NAMES = ("diverse", "best", "safest", "chain")
@@ -20,25 +22,28 @@ def check_select(select: Select) -> None:
         raise ValueError(f"select must be one of {NAMES} or a function of a policy's record; got {select!r}")
 
 
-def order_members(now: Standings, select: Select, n: int, own_units: bool = False) -> list[int]:
+def order_members(now: Standings, select: str, n: int, guarded: bool = True) -> np.ndarray:
     """
     The indices of the first ``n`` members.
 
-    :param own_units: Whether a function sees behaviours unscaled, as suits the user's own descriptor
+    :param select: ``"diverse"``, ``"best"`` or ``"safest"``
+    :param guarded: Whether the first, and in the default order the first ten, must have the evidence for their places
     """
-    members = now.members
-    if callable(select):
-        evidence = now.evidence(members)
-        scale = 1 if own_units else now.scale
-        keys = apply_key(select, [Record.from_outcomes(e.outcomes, e.behaviour / scale) for e in evidence])
-        order = np.lexsort((-now.mean[members], -keys))
-    elif select == "best":
-        order = np.argsort(-now.mean[members], kind="stable")
-    elif select == "safest":
-        order = np.lexsort((-now.mean[members], -now.tail(-ENTER)[members], -now.safety(-ENTER)[members]))
-    else:
-        order = farthest_first(now.positions[members], int(np.lexsort((now.mean[members], now.anchor[members]))[-1]), n)
-    return members[order[:n]].tolist()
+    if not len(members := now.members):
+        return members
+    estimates, diverse = now.estimates, select == "diverse"
+    keys = estimates.safety() if select == "safest" else (-estimates.mean,)
+    order = np.lexsort([key[members] for key in (-now.evidence, *keys)])
+    if diverse:
+        order = order[np.argsort(estimates.tickets[members[order]] != ANCHOR, kind="stable")]
+    first = order[now.sure_of(1)[members[order]].argmax() if guarded else 0]
+    if not diverse:
+        return members[[first, *order[order != first]]][:n]
+    points, chosen = now.positions.points[members], [first]
+    if guarded:
+        sure = np.flatnonzero(now.sure_of(TEN)[members])
+        chosen = sure[farthest_first(points[sure], [int(sure.searchsorted(first))], TEN)].tolist()
+    return members[farthest_first(points, chosen, n)]
 
 
 def apply_key(select: Callable[[Record], float], records: Sequence[Record]) -> np.ndarray:
@@ -50,10 +55,10 @@ def apply_key(select: Callable[[Record], float], records: Sequence[Record]) -> n
     return np.array(keys, float)
 
 
-def farthest_first(points: np.ndarray, first: int, n: int) -> np.ndarray:
-    """Up to ``n`` indices, each as far as possible from those before it."""
+def farthest_first(points: np.ndarray, first: Sequence[int], n: int) -> np.ndarray:
+    """Up to ``n`` indices: the ``first`` ones, then each as far as possible from those before it."""
     measure, nearest = distances_to(points), np.full(len(points), np.inf)
-    order, picked = [first], np.array([first])
+    order, picked = list(first), np.array(first)
     while len(order) < min(n, len(points)):
         nearest = np.minimum(nearest, measure(points[picked]).min(0))
         nearest[picked] = -1

@@ -24,6 +24,6 @@ class Context:
     population: np.ndarray
     critic: Any = None
 
-    def select(self, rows: np.ndarray) -> "Context":
+    def select(self, rows: np.ndarray) -> Context:
         """The context for some of the policies that move."""
         return replace(self, paths=[self.paths[row] for row in rows])

@@ -25,7 +25,7 @@ def make_critic(basis: Basis, features: Features, rng: np.random.Generator, curi
     if actor.tabular:
         return None if features.n_actions is None else TableCritic(features, curious)
     squashed_box = isinstance(features.action_space, spaces.Box) and actor.squash
-    if actor.last_layer_only or actor.n_inputs > MAX_CRITIC_INPUTS or not (squashed_box or features.n_actions):
+    if actor.has_trunk or actor.n_inputs > MAX_CRITIC_INPUTS or not (squashed_box or features.n_actions):
         return None
     return NetworkCritic(basis, features, rng)
 

@@ -1,11 +1,7 @@
 """A record of each chain's draws, in bounded memory."""
 
-from typing import Generic, TypeVar
 
-Draw = TypeVar("Draw")
-
-
-class Trace(Generic[Draw]):
+class Trace[Draw]:
     """
     Keeps evenly spaced draws of each chain, doubling that chain's spacing whenever it has ``capacity`` of them.
 

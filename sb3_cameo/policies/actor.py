@@ -1,9 +1,12 @@
 """A policy seen as a shared encoder and a flat vector of sampled weights."""
 
 import copy
+import pickle
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
 
+import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -13,10 +16,9 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_cameo.policies.anatomy import dissect
-from sb3_cameo.policies.arrays import ArrayFunction, array_functions, flattener, in_turn
+from sb3_cameo.policies.arrays import ArrayFunction, array_functions, flattener, in_turn, pack, unpack
 from sb3_cameo.policies.batch import PolicyBatch
 from sb3_cameo.policies.copying import copier
-from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch
 from sb3_cameo.policies.policies import CameoPolicy
 from sb3_cameo.policies.spaces import action_decoder
 
@@ -32,9 +34,10 @@ class Layer(NamedTuple):
 
 class Actor:
     """
-    Splits a policy into an encoder, which all sampled policies share, and the dense layers after it.
+    A layout: splits a policy into a *trunk*, which all policies of the layout share, and the dense layers after it.
 
-    The encoder's outputs are called *inputs*: float32 vectors or, when the policy is ``tabular``, state indices.
+    ``encode`` turns observations into *inputs*: flat vectors or, when the policy is ``tabular``, state indices. It
+    applies an extractor only if that has no weights, so inputs mean the same however far an extractor is trained.
 
     The step path is ``encode``, then a ``batch``. To ask what given weights would do, use ``outputs`` and ``decode``.
 
@@ -46,11 +49,13 @@ class Actor:
         policy.set_training_mode(False)
         self.policy = policy
         self.last_layer_only = last_layer_only
-        self._extractor, modules, self.squash = dissect(policy)
+        self.extractor, modules, self.squash = dissect(policy)
         linears = [index for index, module in enumerate(modules) if isinstance(module, nn.Linear)]
         first = linears[-1] if last_layer_only else linears[0]
-        self._trunk = array_functions(modules[:first])
-        self.has_trunk = first > 0
+        #: Whether the extractor has weights, and so is part of the trunk.
+        self.embeds = next(self.extractor.parameters(), None) is not None
+        self._trunk = [self._embed] * self.embeds + array_functions(modules[:first])
+        self.has_trunk = bool(self._trunk)
         self.modules = modules[first:]
         self.layers: list[Layer] = []
         self.n_weights = 0
@@ -62,29 +67,57 @@ class Actor:
                 self.n_weights = span.stop
             else:
                 self.layers[-1].activations.extend(array_functions([module]))
-        self.n_inputs = cast(nn.Linear, modules[linears[0]]).in_features
+        self.n_features = cast(nn.Linear, modules[linears[0]]).in_features
         self.decode = action_decoder(policy.action_space, self.squash)
 
         space = policy.observation_space
-        flattens = type(self._extractor) in (FlattenExtractor, CombinedExtractor)
-        self._flatten = flattener(space) if flattens else None
-        self.tabular = flattens and isinstance(space, spaces.Discrete) and not last_layer_only
+        flattens = type(self.extractor) in (FlattenExtractor, CombinedExtractor)
+        self._flatten = pack if self.embeds else flattener(space) if flattens else None
+        self.n_inputs = pack(_sample_batch(space)).shape[1] if self.embeds else self.n_features
+        #: Whether inputs are state indices, and whether the first sampled layer is a table with a row for each.
+        self.indexed = flattens and isinstance(space, spaces.Discrete)
+        self.tabular = self.indexed and not last_layer_only
         self._first_state = int(space.start) if isinstance(space, spaces.Discrete) else 0
+        if self.indexed and last_layer_only:
+            self._trunk.insert(0, lambda states: np.float32(states[..., None] == np.arange(self.n_inputs)))
+            self.has_trunk = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (self._pickled, self.last_layer_only)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        """Workers get an actor with many jobs, so it is pickled once."""
+        return cloudpickle.dumps(copier(self.policy)().cpu())
 
     def encode(self, observations: Any) -> np.ndarray:
         """Turn a batch of observations into inputs. The result may share memory with its argument."""
-        if self.tabular:
+        if self.indexed:
             return observations - self._first_state if self._first_state else observations
         if self._flatten is not None:
             return self._flatten(observations)
+        with th.no_grad():
+            return self._extract(observations).cpu().numpy()
+
+    def sample_inputs(self) -> np.ndarray:
+        """The inputs of a few arbitrary observations, the same each time."""
+        return self.encode(_sample_batch(self.policy.observation_space))
+
+    def embed(self, inputs: np.ndarray) -> th.Tensor:
+        """What an extractor with weights makes of a batch of inputs."""
+        return self._extract(unpack(inputs, self.policy.observation_space))
+
+    def _extract(self, observations: Any) -> th.Tensor:
         # ActorCriticPolicy's override returns the critic's features too.
         owner = CameoPolicy if isinstance(self.policy, CameoPolicy) else BaseModel
-        with th.no_grad():
-            tensors = obs_as_tensor(observations, self.policy.device)
-            return owner.extract_features(self.policy, tensors, self._extractor).cpu().numpy()  # type: ignore[arg-type]
+        return owner.extract_features(self.policy, obs_as_tensor(observations, self.policy.device), self.extractor)  # type: ignore[arg-type]
+
+    @th.no_grad()
+    def _embed(self, inputs: np.ndarray) -> np.ndarray:
+        return self.embed(inputs.reshape(-1, inputs.shape[-1])).cpu().numpy().reshape(*inputs.shape[:-1], -1)
 
     def trunk(self, inputs: np.ndarray) -> np.ndarray:
-        """What the first sampled layer sees: the inputs, after any shared hidden layers."""
+        """What the first sampled layer sees: the inputs, after any extractor and shared hidden layers."""
         return in_turn(self._trunk, inputs)
 
     def matrices(self, weights: np.ndarray) -> list[np.ndarray]:
@@ -111,10 +144,9 @@ class Actor:
         hidden = self.outputs(weights[None], inputs[None], -1)[0]
         return np.column_stack([hidden, np.full(len(hidden), self.layers[-1].linear.bias is not None)])
 
-    def batch(self, width: int) -> PolicyBatch | TorchBatch:
+    def batch(self, width: int) -> PolicyBatch:
         """Room for ``width`` policies that act together, one step after another."""
-        on_gpu = self.policy.device.type != "cpu" and width * self.n_weights >= MIN_GPU_WEIGHTS and not self.tabular
-        return TorchBatch(self, width) if on_gpu else PolicyBatch(self, width)
+        return PolicyBatch(self, width)
 
     def read(self) -> np.ndarray:
         """The policy's present weights."""
@@ -128,9 +160,14 @@ class Actor:
     def shared_weights(self) -> np.ndarray:
         """The weights on the acting path that are not sampled."""
         sampled = {layer.linear for layer in self.layers}
-        modules = [self._extractor, *(module for module in dissect(self.policy).modules if module not in sampled)]
+        modules = [self.extractor, *(module for module in dissect(self.policy).modules if module not in sampled)]
         tensors = [tensor for module in modules for tensor in module.state_dict().values()]
         return np.concatenate([[], *(tensor.cpu().numpy().ravel() for tensor in tensors)])
+
+    def is_like(self, other: Actor) -> bool:
+        """Whether weights mean the same in this layout as in another of its kind."""
+        shapes = ([layer.shape for layer in actor.layers] for actor in (self, other))
+        return next(shapes) == next(shapes) and np.array_equal(self.shared_weights(), other.shared_weights())
 
     def load(self, weights: np.ndarray) -> None:
         """Copy ``weights`` into the policy."""
@@ -166,10 +203,11 @@ class Actor:
         probe = Actor(self.export(weights), self.last_layer_only)
         batch = _sample_batch(space)
         inputs = probe.encode(batch)
-        if not self.tabular and inputs.shape[1:] != (self.n_inputs,):
+        features = probe.embed(inputs) if self.embeds else inputs
+        if not self.indexed and features.shape[1:] != (self.n_features,):
             raise ValueError(
-                f"{name}'s dense layers take {self.n_inputs} inputs, but its features extractor gives "
-                f"{inputs.shape[1:]}. Check features_dim. Recurrent policies are not supported."
+                f"{name}'s dense layers take {self.n_features} inputs, but its features extractor gives "
+                f"{tuple(features.shape[1:])}. Check features_dim. Recurrent policies are not supported."
             )
         actions = probe.decode(probe.outputs(probe.read()[None], inputs[None])[0])
         expected, _ = probe.policy.predict(batch, deterministic=True)
@@ -178,6 +216,11 @@ class Actor:
                 f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
                 "Recurrent policies and policies that override the forward pass are not supported."
             )
+
+
+@lru_cache(maxsize=32)
+def _revive(policy: bytes, last_layer_only: bool) -> Actor:
+    return Actor(pickle.loads(policy), last_layer_only)
 
 
 def act_alike(first: BasePolicy, second: BasePolicy) -> bool:

@@ -1,5 +1,6 @@
 """Torch modules and SB3's preprocessing as functions of NumPy arrays, whose calls cost several times less."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -78,3 +79,20 @@ def flattener(space: spaces.Space) -> Callable[[Any], np.ndarray] | None:
     if len(space.shape or ()) == 1:
         return partial(np.asarray, dtype=np.float32)
     return lambda batch: np.asarray(batch, np.float32).reshape(len(batch), -1)
+
+
+def pack(batch: Any) -> np.ndarray:
+    """A batch of observations as flat rows, with nothing lost. Images stay bytes unless they are beside other parts."""
+    if isinstance(batch, dict):
+        return np.concatenate([pack(batch[key]) for key in sorted(batch)], 1)
+    rows = batch.reshape(len(batch), -1)
+    return rows if rows.dtype == np.uint8 else rows.astype(np.float32, copy=False)
+
+
+def unpack(rows: np.ndarray, space: spaces.Space) -> Any:
+    """The inverse of ``pack``."""
+    if not isinstance(space, spaces.Dict):
+        return rows.astype(space.dtype).reshape(len(rows), *space.shape or ())
+    keys = sorted(space)
+    parts = np.split(rows, np.cumsum([math.prod(space[key].shape or ()) for key in keys])[:-1], 1)
+    return {key: unpack(part, space[key]) for key, part in zip(keys, parts, strict=True)}

@@ -12,11 +12,16 @@ from sb3_cameo.policies.actor import Actor
 BOX_OUTPUT_GAIN = 2.0
 # The bend of a nearly linear policy.
 LINEAR_BEND = 0.1
+# An input this many times the usual size, as when a simulator blows up, says nothing of the others.
+ABSURD = 1e4
 
 
 def input_statistics(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A centre and a positive scale for each input, whatever its unit."""
     inputs = inputs.astype(np.float64)
+    sizes = np.abs(inputs).max(1)
+    if (usual := np.quantile(sizes, 0.9)) > 0:
+        inputs = inputs[sizes <= ABSURD * usual]
     mean, extent = inputs.mean(0), np.ptp(inputs, axis=0)
     # The floors tame rare spikes, and keep float32 rounding small once the mean is folded into the bias.
     scale = np.maximum.reduce([inputs.std(0), extent / 10, np.abs(mean) * 1e-4])
@@ -32,8 +37,8 @@ class Basis:
     into the first layer, so weights keep their meaning under any basis.
 
     :param actor: The policy's layout
-    :param mean: Centre of each input
-    :param scale: Scale of each input
+    :param mean: Centre of each of the first sampled layer's inputs
+    :param scale: Their scales
     :param origin: The weights at position zero
     :param gain: Size of a unit step, relative to a prior draw
     :param bend: Multiplies the first layer and divides the second. A small one makes tanh units nearly linear.
@@ -47,18 +52,19 @@ class Basis:
     bend: float = 1.0
 
     @classmethod
-    def unit(cls, actor: Actor) -> "Basis":
+    def unit(cls, actor: Actor) -> Basis:
         """The basis for inputs that are already standard."""
-        return cls(actor, np.zeros(actor.n_inputs), np.ones(actor.n_inputs), np.zeros(actor.n_weights, np.float32))
+        width = actor.layers[0].shape[0] - 1
+        return cls(actor, np.zeros(width), np.ones(width), np.zeros(actor.n_weights, np.float32))
 
     @classmethod
-    def standardising(cls, actor: Actor, inputs: np.ndarray) -> "Basis":
+    def standardising(cls, actor: Actor, inputs: np.ndarray) -> Basis:
         """The basis for inputs like these."""
         unit = cls.unit(actor)
-        return unit if actor.tabular else cls(actor, *input_statistics(inputs), unit.origin)
+        return unit if actor.tabular else cls(actor, *input_statistics(actor.trunk(inputs)), unit.origin)
 
     @classmethod
-    def around(cls, actor: Actor, weights: np.ndarray, inputs: np.ndarray) -> "Basis":
+    def around(cls, actor: Actor, weights: np.ndarray, inputs: np.ndarray) -> Basis:
         """The basis centred on trained weights, in which a prior draw changes the outputs by their own spread."""
         outputs = actor.outputs(weights[None], inputs[None])[0]
         if isinstance(actor.policy.action_space, spaces.Box):
@@ -67,7 +73,7 @@ class Basis:
             # Only differences between a choice's outputs decide it, and Q values share a large offset.
             spread = float((outputs - outputs.mean(1, keepdims=True) * (outputs.shape[1] > 1)).std())
         mean, scale = input_statistics(actor.trunk(inputs))
-        if actor.has_trunk:
+        if actor.last_layer_only:
             # A hidden unit that was nearly still on these inputs may swing widely on others.
             scale = np.maximum(scale, np.median(scale))
         return cls(actor, mean, scale, weights, spread or 1.0)
@@ -91,7 +97,7 @@ class Basis:
         return factors
 
     @cached_property
-    def variants(self) -> list["Basis"]:
+    def variants(self) -> list[Basis]:
         """This basis and, if the first layer feeds tanh units, one for nearly linear policies."""
         actor = self.actor
         bends = not actor.tabular and len(actor.layers) > 1 and actor.layers[0].activations == [np.tanh]

@@ -1,92 +1,131 @@
-"""The step path: a different policy in each row, and one action from each."""
+"""The step path: a different policy in each row, of any layout, and one action from each."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
-from sb3_cameo.policies.arrays import ArrayFunction, in_turn
+from sb3_cameo.policies.dense import DenseBatch, Rows
+from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch
 
 if TYPE_CHECKING:
     from sb3_cameo.policies.actor import Actor
 
-Rows = int | slice | np.ndarray | list[int]
-# BLAS costs about 45 ns for each policy's layer, however small. With this many policies, and layers up to this size,
-# it is faster to store them side by side and vectorise across them.
-ACROSS_MIN_WIDTH, ACROSS_MAX_LAYER = 96, 256
+__all__ = ["Player", "PolicyBatch", "Rows"]
+# Random numbers drawn at a time.
+NOISE_BLOCK = 4096
+
+
+class Player(NamedTuple):
+    """
+    A policy to run.
+
+    :param noise: The scale of the noise on each of its outputs: Gaussian for a Box, and otherwise that which makes
+        them the logits of the action. None for a deterministic policy.
+    :param seed: Seeds that noise, if it is the first that the batch needs
+    """
+
+    actor: Actor
+    weights: np.ndarray
+    noise: np.ndarray | None = None
+    seed: int = 0
 
 
 class PolicyBatch:
     """
-    Holds ``width`` policies of one layout. All start with weights of zero.
+    Holds ``width`` policies, which take the same inputs. Those of one layout share a forward pass.
 
-    With small networks the cost is mostly the number of NumPy calls. So the pass is a fixed list of calls on buffers
-    that are made once, and each layer's input ends in a column of ones, which spares adding the bias.
-
-    :param actor: The policies' layout
-    :param width: The number of policies
+    :param actor: The layout of a policy that is given as bare weights. All rows start as such, with weights of zero.
     """
 
-    def __init__(self, actor: "Actor", width: int):
-        largest = max(layer.shape[0] * layer.shape[1] for layer in actor.layers)
-        across = width >= ACROSS_MIN_WIDTH and largest <= ACROSS_MAX_LAYER and not actor.tabular
-        order: Literal["C", "F"] = "F" if across else "C"
-        self._weights = np.zeros((width, actor.n_weights), np.float32, order)
-        self._trunk, self._decode = actor.trunk if actor.has_trunk else None, actor.decode
-        self._calls: list[Callable[[], Any]] = []
+    def __init__(self, actor: Actor, width: int):
+        self._actor, self._width = actor, width
+        self._groups = {actor: (group := _Group(actor))}
+        self._group_of = [group] * width
+        for row in range(width):
+            group.put(row, Player(actor, np.zeros(actor.n_weights, np.float32)))
+        self._outputs = np.zeros((width, actor.layers[-1].shape[1]), np.float32)
+        self._scales, self._noisy = np.zeros_like(self._outputs), set[int]()
+        self._noise: Iterator[np.ndarray] | None = None
 
-        matrices = actor.matrices(self._weights)
-        if actor.tabular:
-            self._inputs = values = np.zeros(width, np.intp)
-        else:
-            values = np.ones((width, actor.layers[0].shape[0]), np.float32, order)
-            self._inputs = values[:, :-1]
-        for index, layer in enumerate(actor.layers):
-            sums = np.empty((width, layer.shape[1]), np.float32, order)
-            self._calls.append(_affine(values, matrices[index], sums))
-            if index + 1 < len(matrices):
-                values = np.ones((width, matrices[index + 1].shape[1]), np.float32, order)
-                self._calls.append(_activation(layer.activations, sums, values[:, :-1]))
-            elif layer.activations:
-                self._calls.append(_activation(layer.activations, sums, sums))
-        # Envs written in C expect each action's numbers to lie together.
-        self._outputs = np.ascontiguousarray(sums)
-        if self._outputs is not sums:
-            self._calls.append(partial(np.copyto, self._outputs, sums))
-
-    def set(self, rows: Rows, weights: np.ndarray) -> None:
-        """Copy in the weights of one policy, or of one for each of several rows."""
-        self._weights[rows] = weights
+    def set(self, row: int, player: Player | np.ndarray) -> None:
+        """Put a policy in a row."""
+        player = player if isinstance(player, Player) else Player(self._actor, player)
+        if (group := self._group_of[row]).actor is not player.actor:
+            group.remove(row)
+            if not group.players:
+                del self._groups[group.actor]
+            if player.actor not in self._groups:
+                self._groups[player.actor] = _Group(player.actor)
+            self._group_of[row] = group = self._groups[player.actor]
+        group.put(row, player)
+        if player.noise is not None:
+            self._scales[row] = player.noise
+            self._noisy.add(row)
+            self._noise = self._noise or _noise(self._actor.policy.action_space, self._scales.shape, player.seed)
+        elif row in self._noisy:
+            self._scales[row] = 0
+            self._noisy.remove(row)
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        """A new array of each policy's action, given its row of what ``Actor.encode`` returned."""
-        self._inputs[...] = inputs if self._trunk is None else self._trunk(np.array(inputs, np.float32, ndmin=2))
-        for call in self._calls:
-            call()
-        return self._decode(self._outputs)
+        """A new array of each policy's action, given its row of inputs. A batch of one may be given its row alone."""
+        if self._width == 1:
+            group = self._group_of[0]
+            if group.actor.has_trunk:
+                inputs = np.reshape(inputs, 1 if group.actor.indexed else (1, -1))
+            outputs = group.dense.outputs(inputs)
+        else:
+            outputs = self._outputs
+            for group in self._groups.values():
+                n = len(group.players)
+                outputs[group.rows[:n]] = group.dense.outputs(inputs.take(group.rows, 0))[:n]
+        if self._noisy and self._noise:
+            outputs = outputs + self._scales * next(self._noise)
+        return self._actor.decode(outputs)
 
 
-def _affine(values: np.ndarray, matrices: np.ndarray, out: np.ndarray) -> Callable[[], Any]:
-    """The fastest call that writes each row of ``values`` times its own matrix. 1-D ``values`` are state indices."""
-    if values.ndim == 1:
-        rows, biases = np.arange(len(values)), matrices[:, -1]
-        if len(values) > 1:
-            return lambda: np.add(matrices[rows, values], biases, out)
-        table, bias, row = matrices[0], biases[0], out[0]
-        return lambda: np.add(table[values.item()], bias, row)
-    if len(values) == 1:
-        return partial(values[0].dot, matrices[0], out[0])
-    if values.flags.c_contiguous:
-        return partial(np.vecmat, values, matrices, out)
-    return partial(np.einsum, "ni,nio->no", values, matrices, out=out)
+class _Group:
+    """The rows whose policies have one layout. They fill the first slots of a batch that grows and shrinks."""
+
+    def __init__(self, actor: Actor):
+        self.actor = actor
+        self.players: list[Player] = []
+        self._slots: dict[int, int] = {}
+        #: The row behind each slot.
+        self.rows = np.zeros(0, np.intp)
+        self._resize(1)
+
+    def put(self, row: int, player: Player) -> None:
+        if (slot := self._slots.get(row)) is None:
+            if (slot := len(self.players)) == len(self.rows):
+                self._resize(2 * slot)
+            self.players.append(player)
+            self._slots[row], self.rows[slot] = slot, row
+        self.players[slot] = player
+        self.dense.set(slot, player.weights)
+
+    def remove(self, row: int) -> None:
+        slot, last = self._slots.pop(row), self.players.pop()
+        if slot < (n := len(self.players)):
+            moved = int(self.rows[n])
+            self._slots[moved], self.rows[slot] = slot, moved
+            self.put(moved, last)
+        if 0 < 4 * n <= len(self.rows):
+            self._resize(2 * n)
+
+    def _resize(self, size: int) -> None:
+        actor = self.actor
+        on_gpu = actor.policy.device.type != "cpu" and size * actor.n_weights >= MIN_GPU_WEIGHTS and not actor.tabular
+        self.dense = TorchBatch(actor, size) if on_gpu else DenseBatch(actor, size)
+        self.rows = np.resize(self.rows, size)
+        for slot, player in enumerate(self.players):
+            self.dense.set(slot, player.weights)
 
 
-def _activation(functions: list[ArrayFunction], sums: np.ndarray, out: np.ndarray) -> Callable[[], Any]:
-    if functions == [np.tanh]:
-        return partial(np.tanh, sums, out)
-
-    def call() -> None:
-        out[...] = in_turn(functions, sums)
-
-    return call
+def _noise(space: spaces.Space, shape: tuple[int, ...], seed: int) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(seed)
+    draw = {spaces.Box: rng.normal, spaces.MultiBinary: rng.logistic}
+    sample = next((function for kind, function in draw.items() if isinstance(space, kind)), rng.gumbel)
+    while True:
+        yield from sample(size=(1 + NOISE_BLOCK // (shape[0] * shape[1]), *shape)).astype(np.float32)

@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
-from sb3_cameo.policies.batch import Rows
+from sb3_cameo.policies.dense import Rows
 
 if TYPE_CHECKING:
     from sb3_cameo.policies.actor import Actor
@@ -25,23 +25,23 @@ def choose_device(policy: BasePolicy, device: th.device | str) -> th.device:
 
 
 class TorchBatch:
-    """A ``PolicyBatch`` that keeps its weights on the policy's device. The actor must not be tabular."""
+    """A ``DenseBatch`` that keeps its weights on the policy's device. The actor must not be tabular."""
 
-    def __init__(self, actor: "Actor", width: int):
+    def __init__(self, actor: Actor, width: int):
         self._actor, self._device = actor, actor.policy.device
         self._weights = th.zeros((width, actor.n_weights), device=self._device)
 
     def set(self, rows: Rows, weights: np.ndarray) -> None:
-        """As ``PolicyBatch.set``."""
+        """As ``DenseBatch.set``."""
         self._weights[rows] = th.tensor(weights, dtype=th.float32, device=self._device)
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        """As ``PolicyBatch.act``."""
-        features = self._actor.trunk(np.asarray(inputs, np.float32).reshape(len(self._weights), -1))
-        return self._actor.decode(self.outputs(th.tensor(features, device=self._device)).cpu().numpy())
+    def outputs(self, inputs: np.ndarray) -> np.ndarray:
+        """As ``DenseBatch.outputs``."""
+        features = np.asarray(self._actor.trunk(inputs), np.float32).reshape(len(self._weights), -1)
+        return self.forward(th.tensor(features, device=self._device)).cpu().numpy()
 
     @th.no_grad()
-    def outputs(self, values: th.Tensor) -> th.Tensor:
+    def forward(self, values: th.Tensor) -> th.Tensor:
         """What the sampled layers of each policy make of its row."""
         layers = iter(self._actor.layers)
         for module in self._actor.modules:

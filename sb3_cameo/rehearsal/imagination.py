@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.dense import DenseBatch
 from sb3_cameo.rehearsal.dynamics import Dynamics
 
 # Steps between looks at which episodes have ended. They are left out once less than this share goes on.
@@ -43,11 +44,11 @@ def imagine(model: Dynamics, actor: Actor, weights: np.ndarray, starts: np.ndarr
     for begun in range(0, horizon, CHUNK):
         if not begun or alive.mean() < REPACK:
             rows, observations, alive = rows[alive], observations[:, alive], alive[alive]
-            policies, path = actor.batch(len(rows)), np.ones((n_features + 1, CHUNK + 1, len(rows)), np.float32)
+            policies, path = DenseBatch(actor, len(rows)), np.ones((n_features + 1, CHUNK + 1, len(rows)), np.float32)
             policies.set(slice(None), weights[rows])
         path[:width, 0] = observations
         for step in range(size := min(CHUNK, horizon - begun)):
-            path[width:-1, step] = features.actions(policies.act(path[:width, step].T)).T
+            path[width:-1, step] = features.actions(actor.decode(policies.outputs(path[:width, step].T))).T
             model.move(path[:, step], path[:width, step + 1])
         judged = model.judge(np.vstack([path[:width, 1 : size + 1], path[:, :size]]).reshape(-1, size * len(rows)))
         rewards, ended, strayed = (each.reshape(size, -1) for each in judged)

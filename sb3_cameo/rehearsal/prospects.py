@@ -83,7 +83,8 @@ class Simulator:
         self.work += self._step_cost * sum(part.work for part in parts)
         columns = list(zip(*parts, strict=True))[:4]
         returns, lengths, means, spreads = (np.concatenate(column).reshape(n, n_episodes, -1) for column in columns)
-        return returns[..., 0], lengths[..., 0], self.behaviours.from_moments(means.mean(1), spreads.mean(1))
+        width = self.behaviours.features.observation_width
+        return returns[..., 0], lengths[..., 0], np.hstack([means.mean(1)[:, :width], spreads.mean(1)[:, :width]])
 
 
 def positions_of(prospects: Sequence[Prospect], scale: np.ndarray) -> np.ndarray:

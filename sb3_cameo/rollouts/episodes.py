@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,14 @@ PATH_LENGTH = 32
 
 
 class Job(NamedTuple):
-    """An episode to run. It may be abandoned once its return falls below ``floor``, or after ``patience`` steps."""
+    """
+    An episode to run. It may be abandoned once its return falls below ``floor``, or after ``patience`` steps.
+
+    :param weights: The policy, as the runner's ``PolicyBatch`` takes it
+    """
 
     ticket: int
-    weights: np.ndarray
+    weights: Any
     floor: float = -np.inf
     patience: float = np.inf
 
@@ -36,12 +40,12 @@ class Transitions(NamedTuple):
     next_observations: np.ndarray
     terminated: np.ndarray
 
-    def copy(self) -> "Transitions":
+    def copy(self) -> Transitions:
         """The same steps in memory of their own."""
         return Transitions(*(column.copy() for column in self))
 
     @staticmethod
-    def join(parts: Sequence["Transitions"]) -> "Transitions":
+    def join(parts: Sequence[Transitions]) -> Transitions:
         """All the rows of ``parts``, in order."""
         return Transitions(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -51,8 +55,8 @@ class Episode(NamedTuple):
     One finished episode.
 
     :param ticket: Its job's ticket
-    :param observations: One row more than there are steps. A Discrete observation is an index from zero; any other
-        is the output of the policy's features extractor, which for a Box is the flattened observation.
+    :param observations: One row more than there are steps. A Discrete observation is an index from zero, and any
+        other is flattened. A features extractor is applied only if it has no weights.
     :param actions: The actions, as the env received them
     :param rewards: The raw rewards
     :param total_reward: Their sum
@@ -90,5 +94,5 @@ def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:
     last = np.where([episode.ending == Ending.TERMINATED for episode in episodes], lengths.cumsum() - 1, -1)
     now, following, terminated = observations[rows], observations[rows + 1], steps == last[owners]
     actions, rewards = actions[steps], rewards[steps]
-    spans = map(slice, (ends - sizes).tolist(), ends.tolist())
+    spans = map(slice, (ends - sizes).tolist(), ends.tolist(), strict=True)
     return [Transitions(now[s], actions[s], rewards[s], following[s], terminated[s]) for s in spans]

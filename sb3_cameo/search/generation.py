@@ -5,54 +5,56 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_cameo.archive.archive import MAX_EPISODES, Archive
-from sb3_cameo.archive.evidence import outcomes_of
-from sb3_cameo.archive.standings import Entry
+from sb3_cameo.archive.standings import MAX_EPISODES, MIN_PILOT, Standings
+from sb3_cameo.archive.verifier import TEN, bar, loss, passing
+from sb3_cameo.policies.batch import Player
 from sb3_cameo.rollouts import Episode, Job
 
-# Draws allowed for each policy asked for, and the most that are tested at a time.
-MAX_DRAWS, BATCH = 5, 64
-# A draw is given up once it looks as if it needs this many times the episodes of a typical member.
-PATIENCE = 8
+# Draws allowed for each policy asked for.
+MAX_DRAWS = 5
+# A draw is given up once it has had this many times the episodes that a typical member's evidence would take.
+PATIENCE = 4
 
 
 def verified_draws(
-    archive: Archive, draw: Callable[[int], np.ndarray], run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
-) -> list[np.ndarray]:
+    now: Standings, draw: Callable[[int], list[Player]], run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
+) -> list[Player]:
     """
-    Up to ``n`` draws that pass the archive's own test at its present level. The archive does not change.
+    Up to ``n`` draws that pass the set's own test at its present level, the surest first. The set does not change.
 
-    :param draw: Gives the weights of so many new policies
+    :param draw: Gives so many new policies
     :param run: Gives the episodes of some jobs
     """
-    then = archive.standings
-    assert then is not None
-    members = [then.entries[index] for index in then.members.tolist()]
-    standard, template = replace(archive.standard, target=then.level), members[0].evidence.emptied()
-    patience = min(PATIENCE * np.median(then.count[then.members]), MAX_EPISODES)
-    passed: list[np.ndarray] = []
-    waiting: list[Entry] = []
-    n_drawn = 0
-    while len(passed) < n and (waiting or n_drawn < MAX_DRAWS * n):
-        if (n_new := min(min(n - len(passed), BATCH) - len(waiting), MAX_DRAWS * n - n_drawn)) > 0:
-            waiting += [Entry(replace(template, ticket=-1, weights=w), archive.utility, 0) for w in draw(n_new)]
-            n_drawn += n_new
-        # The members take part so that the draws are judged with what they show of the noise.
-        now = archive.stand([*waiting, *members], standard)
-        prospects = now.needed(now.margin + now.error)
-        sizes = now.look_sizes()
-        passed += [entry.evidence.weights for entry, member in zip(waiting, now.member, strict=False) if member]
-        rows = [
-            row
-            for row in range(len(waiting))
-            if not now.member[row] and (not now.tested[row] or now.count[row] + prospects[row] < patience)
-        ]
-        outcomes = {row: [waiting[row].evidence.outcomes] for row in rows}
-        for episode in run([Job(row, waiting[row].evidence.weights) for row in rows for _ in range(sizes[row])]):
-            outcomes[episode.ticket].append(outcomes_of([episode]))
-        waiting = [_with_outcomes(waiting[row], np.vstack(outcomes[row])) for row in rows]
-    return passed
-
-
-def _with_outcomes(entry: Entry, outcomes: np.ndarray) -> Entry:
-    return replace(entry, evidence=replace(entry.evidence, outcomes=outcomes))
+    verifier, utility = now.verifier, now.verifier.utility
+    usual = float(np.median((now.price / now.estimates.length)[now.members]))
+    players: list[Player] = []
+    returns: list[np.ndarray] = []
+    alive: list[int] = []
+    while True:
+        evidence = np.array([verifier.evidence(row, MIN_PILOT) for row in returns])
+        losses = sum(map(loss, evidence))
+        worth = np.array([utility.values(row).mean() for row in returns])
+        alive = [row for row in alive if worth[row] >= verifier.level or len(returns[row]) < 2 * MIN_PILOT]
+        alive = [row for row in alive if len(returns[row]) < min(PATIENCE * usual * bar(losses, 1), MAX_EPISODES)]
+        alive.sort(key=lambda row: -evidence[row])
+        places = np.arange(len(alive))
+        aims = bar(losses, np.where(places == 0, 1, np.where(places < TEN, min(TEN, len(alive)), len(alive))))
+        sizes = {
+            row: int(np.clip(usual * (aim - evidence[row]), 1, max(len(returns[row]), 1)))
+            for row, aim in zip(alive, aims, strict=True)
+            if evidence[row] < aim
+        }
+        for player in draw(n_new) if (n_new := min(n - len(alive), MAX_DRAWS * n - len(players))) > 0 else ():
+            sizes[len(players)] = MIN_PILOT
+            alive, players, returns = [*alive, len(players)], [*players, player], [*returns, np.zeros(0)]
+        if not sizes:
+            return [players[row] for row, passed in zip(alive, passing(evidence[alive], losses), strict=True) if passed]
+        for episode in run([Job(row, players[row]) for row, size in sizes.items() for _ in range(size)]):
+            net = episode.total_reward - utility.cost_weight * episode.cost
+            returns[episode.ticket] = row = np.append(returns[episode.ticket], net)
+            verifier = replace(
+                verifier,
+                floor=min(verifier.floor, net),
+                ceiling=max(verifier.ceiling, net),
+                deterministic=verifier.deterministic and bool(np.isclose(net, row[0], rtol=1e-9, atol=0)),
+            )

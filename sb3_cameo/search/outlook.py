@@ -1,78 +1,80 @@
-"""Whether the task looks solved, and so how much effort goes to spreading."""
+"""How the search stands, as emitters and the scheduler see it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from sb3_cameo.archive.archive import Archive
 from sb3_cameo.archive.standings import Standings
 from sb3_cameo.search.progress import Progress
-from sb3_cameo.search.settings import Settings
-from sb3_cameo.search.warm_up import Baseline
 
-# The share of chains that spread: when the level is known, when it is not, and while the env's threshold is unmet.
+# The share of effort that spreads: when the level is known, when it is not, and while the env's threshold is unmet.
 SPREADING_KNOWN, SPREADING, SPREADING_UNSOLVED = 0.875, 0.7, 0.25
-# Half of them go on climbing until the best member is this many standard deviations of an episode above the level.
+# Half of it goes on climbing until the leader is this many standard deviations of an episode above the level.
 SPREADING_NARROWLY, EASY_MARGIN = 0.5, 0.8
-# With this many members, spreading from them yields more than the critic does, and the generator is worth trying.
-A_FEW = 3
+MANY_ENVS = 16
 
 
 @dataclass(frozen=True)
 class Outlook:
     """
-    A reading of the search as it stands.
+    A reading of the search. It is for looking at: only the search itself changes the archive.
 
-    :param now: The archive as last judged
-    :param hint: The env's ``reward_threshold``
-    :param from_trained: Whether the search is around a trained policy
+    :param random_returns: Those of random policies
+    :param threshold: The env's ``reward_threshold``
+    :param width: The number of episodes that run at once
     """
 
-    settings: Settings
-    now: Standings | None
-    baseline: Baseline
+    archive: Archive
     progress: Progress
-    hint: float | None
-    from_trained: bool
+    random_returns: np.ndarray
+    threshold: float | None
+    width: int
 
-    def shortfall(self) -> str | None:
-        """Why the task looks unsolved, or None."""
-        now, target = self.now, self.settings.target_return
-        if now is None or now.leader is None:
-            return "no policy has been verified yet"
-        best = f"the best verified return, {now.best_mean:.6g},"
-        if target is not None:
-            return None if len(now.members) else f"{best} is not safely above target_return={target:g}"
-        if not len(now.members):
-            return f"{best} may be luck, since this env has rare, large losses or very noisy returns"
-        if self.from_trained:
-            return None
-        if self.hint is not None and now.best_mean < self.hint - now.rounding:
-            return f"{best} is below the env's reward_threshold of {self.hint:g}"
-        if now.best_mean <= self.baseline.typical + now.rounding:
-            return f"{best} is no better than that of most random policies"
-        return None
+    @property
+    def now(self) -> Standings | None:
+        """The archive as last judged."""
+        return self.archive.standings
 
+    def holds(self, ticket: int | None) -> bool:
+        """Whether the archive has kept this policy."""
+        return ticket in self.archive.candidates
+
+    @property
+    def thrift(self) -> float:
+        """Many envs make steps cheap, so models get this many times less work for each."""
+        return float(max(1, self.width / MANY_ENVS) ** 0.5)
+
+    @cached_property
+    def enough(self) -> float:
+        """The worth beyond which more gains little: halfway from the level to the best, for margin shortens tests."""
+        if (now := self.now) is None:
+            return np.inf
+        return now.level if now.verifier.deterministic else max(now.level, (now.level + now.estimates.best_mean) / 2)
+
+    @cached_property
+    def at_ease(self) -> bool:
+        """Whether the leader clears the level by so much that climbing on would gain little."""
+        if (now := self.now) is None or (leader := now.estimates.leader) is None:
+            return False
+        noise = np.sqrt(now.estimates.variance[leader])
+        return bool(now.margin[leader] >= EASY_MARGIN * noise or now.estimates.worst[leader] >= now.level)
+
+    @cached_property
     def goal_met(self) -> bool | None:
         """Whether the target, or else the env's own threshold, is met well enough. None if there is neither."""
-        if self.settings.target_return is not None:
-            return self.now is not None and len(self.now.members) >= A_FEW and _at_ease(self.now)
-        return None if self.hint is None else self.shortfall() is None
+        if self.archive.target is not None:
+            return self.at_ease
+        if self.threshold is None:
+            return None
+        return self.now is not None and self.now.estimates.best_mean >= self.threshold - 1e-6 * abs(self.threshold)
 
+    @cached_property
     def spreading_share(self) -> float:
-        """The share of chains that should spread from the set."""
-        now = self.now
-        if now is None or now.leader is None or self.settings.fixed_temperature is not None:
+        """The share of effort that should look for other behaviours, and not for a higher return."""
+        if (now := self.now) is None or not now.open or now.estimates.best_mean < now.level:
             return 0
-        if self.settings.target_return is not None or self.from_trained:
-            return 0 if not len(now.members) else SPREADING_KNOWN if _at_ease(now) else SPREADING_NARROWLY
-        if not self.progress.settled() or now.best_mean <= self.baseline.typical + now.rounding:
-            return 0
-        return SPREADING_UNSOLVED if self.goal_met() is False else SPREADING
-
-
-def _at_ease(now: Standings) -> bool:
-    """Whether the leader clears the level by so much that others like it need only short tests."""
-    if now.leader is None:
-        return False
-    noise = now.error[now.leader] * np.sqrt(now.count[now.leader])
-    return bool(now.margin[now.leader] >= EASY_MARGIN * noise or now.worst[now.leader] >= now.level)
+        if self.archive.target is not None or now.estimates.anchor is not None:
+            return SPREADING_KNOWN if self.at_ease else SPREADING_NARROWLY
+        return 0 if not self.progress.settled() else SPREADING_UNSOLVED if self.goal_met is False else SPREADING

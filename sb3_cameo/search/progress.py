@@ -7,53 +7,62 @@ import numpy as np
 from sb3_cameo.archive.standings import Standings
 
 # An open-ended `learn()` takes at most this many env steps.
-MAX_STEPS = 3_000_000
-# It is content with this many policies at first, and with fewer and fewer until, after this many steps, with any.
-GOOD_SET, CONTENT_AFTER = 400, 1_400_000
+MAX_STEPS = 10_000_000
+# With its `n_policies`, it goes on until it has this many, while a further one costs no more steps than this.
+GOOD_SET, CHEAP = 400, 5000
 # It gives up after this many steps without progress, or the larger number if the task looks unsolved.
 PATIENCE, PATIENCE_IF_UNSOLVED = 150_000, 2_000_000
 # The best return counts as settled once it has stood for this many steps, and for this share of the run.
-SETTLED_STEPS, SETTLED_SHARE = 10_000, 0.25
+SETTLED_STEPS, SETTLED_SHARE = 2000, 0.25
 
 
 @dataclass
 class Progress:
-    """Follows the best return and the size of the set. Steps count over the model's whole life."""
+    """
+    Follows the best return and the size of the set. Steps count over the model's whole life.
+
+    :param size: The largest set since the best return last rose
+    :param grew_at: When the set, or the evidence for it, last grew
+    :param evidence: The most that distinct nominees have had between them, in whole units
+    :param surplus: How much less than ``CHEAP`` steps the latest members have cost
+    """
 
     steps: int = 0
     best: float = -np.inf
     improved_at: int = 0
     size: int = 0
     grew_at: int = 0
-    newest: int = 0
+    evidence: int = 0
+    surplus: float = 0.0
 
-    def update(self, now: Standings) -> None:
-        """Note any progress."""
-        if now.best_mean > self.best + max(now.slack / 2, now.rounding):
-            self.best, self.improved_at, self.size = now.best_mean, self.steps, 0
-        # A new member is progress even while further tests are removing others.
-        if (newest := max(now.admitted, default=0)) > self.newest or len(now.members) > self.size:
-            self.grew_at = self.steps
-        self.size, self.newest = max(self.size, len(now.members)), max(self.newest, newest)
+    def advance(self, n_steps: int) -> None:
+        """Count env steps."""
+        self.steps, self.surplus = self.steps + n_steps, max(self.surplus - n_steps, 0)
 
-    def price(self) -> float:
-        """The env steps that a member has cost since the best return last rose."""
-        return max(self.steps - self.improved_at, SETTLED_STEPS) / (1 + self.size)
+    def update(self, now: Standings, step: float) -> None:
+        """Note any progress. ``step`` is the least rise in the best return that counts."""
+        if (best := now.estimates.best_mean) > self.best + step:
+            self.best, self.improved_at, self.size, self.evidence = best, self.steps, len(now.members), 0
+        evidence = int(now.evidence[now.distinct & ~now.member].sum())
+        if (n_new := len(now.members) - self.size) > 0:
+            self.size, self.surplus, self.evidence = len(now.members), min(self.surplus + n_new * CHEAP, PATIENCE), 0
+        if n_new > 0 or evidence > self.evidence:
+            self.grew_at, self.evidence = self.steps, evidence
 
     def settled(self) -> bool:
         """Whether the best return has stopped rising."""
         return self.steps - self.improved_at >= max(SETTLED_STEPS, SETTLED_SHARE * self.steps)
 
-    def reason_to_stop(self, since: int, solved: bool, n_members: int) -> str | None:
+    def reason_to_stop(self, since: int, solved: bool, n_members: int, n_wanted: int) -> str | None:
         """
         Why an open-ended ``learn()`` should end now, or None.
 
         :param since: The value of ``steps`` when it began
         :param solved: Whether the task looks solved
         """
-        if solved and self.settled() and n_members >= GOOD_SET * (1 - (self.steps - since) / CONTENT_AFTER):
+        if solved and self.settled() and n_members >= n_wanted and (n_members >= GOOD_SET or not self.surplus):
             return "it has a good set"
-        quiet = self.steps - max(self.improved_at, since, self.grew_at if solved else 0)
-        if quiet >= (max(PATIENCE, (self.steps - since) / 4) if solved else PATIENCE_IF_UNSOLVED):
+        quiet = self.steps - max(self.improved_at, since, self.grew_at)
+        if quiet >= max(PATIENCE if solved else PATIENCE_IF_UNSOLVED, (self.steps - since) / 4):
             return "it stopped improving"
         return None

@@ -1,6 +1,6 @@
 """CAMEO's own arguments, checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, Move
 from sb3_cameo.mcmc.priors import GaussianPrior, Prior
-from sb3_cameo.rollouts.engine import Cost
+from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
@@ -34,6 +34,8 @@ class Settings:
     moves: Sequence[Move]
     bootstrap: Bootstrap | None
     rehearsal: float
+    n_policies: int
+    emitters: Sequence[Callable[..., Any]] | None
     #: The temperature if it is a number. Chains are then plain Metropolis chains that do not interact.
     fixed_temperature: float | None = field(init=False)
 
@@ -42,6 +44,7 @@ class Settings:
             self.target_return = check_number("target_return", self.target_return)
         self.tolerance = check_number("tolerance", self.tolerance, 0, 1)
         self.rehearsal = check_number("rehearsal", self.rehearsal, 0)
+        self.n_policies = check_integer("n_policies", self.n_policies)
         self.n_chains = check_integer("n_chains", self.n_chains)
         if self.max_episode_steps is not None:
             self.max_episode_steps = check_integer("max_episode_steps", self.max_episode_steps)
@@ -56,6 +59,10 @@ class Settings:
         check_cost_and_behaviour(self.cost, self.behaviour)
         if self.utility.cost_weight and self.cost is None:
             raise ValueError("The utility has a cost_weight, but no cost was given: pass CAMEO(cost=...).")
+        if (kinds := self.emitters) is not None and not (
+            isinstance(kinds, list | tuple) and kinds and all(map(callable, kinds))
+        ):
+            raise ValueError(f"emitters must be a non-empty list of Emitter classes; got {kinds!r}")
         moves = DEFAULT_MOVES if self.moves is None else self.moves
         if not isinstance(moves, list | tuple) or not moves or not all(isinstance(move, Move) for move in moves):
             raise ValueError(f"moves must be a non-empty list of Move objects; got {moves!r}")

@@ -1,4 +1,4 @@
-"""A sampler as nested dicts of plain arrays, and back. These names are the saved format."""
+"""A search as nested dicts of plain arrays, and back. These names are the saved format."""
 
 import json
 from collections.abc import Sequence
@@ -6,146 +6,142 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import torch as th
 
-from sb3_cameo.archive.evidence import Evidence
+from sb3_cameo.archive.archive import Archive, Experience
+from sb3_cameo.archive.candidate import Candidate, Inherited
+from sb3_cameo.archive.evidence import pack_evidence, split, unpack_evidence
 from sb3_cameo.archive.generator import Generator
-from sb3_cameo.archive.standings import Entry, Lessons
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.rollouts import Transitions
+from sb3_cameo.policies.batch import Player
+from sb3_cameo.policies.layouts import reshaped
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search.adaptive import AdaptiveChains
-from sb3_cameo.search.chains import Chains, Draw
-from sb3_cameo.search.examiner import Examiner
 from sb3_cameo.search.progress import Progress
-from sb3_cameo.search.sampler import Sampler
-from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.scheduler import Account
+from sb3_cameo.search.search import Search
 from sb3_cameo.search.warm_up import Baseline
 
 
-def dump(sampler: Sampler) -> dict[str, Any]:
-    """All that the sampler has learned. Trials under way are left out."""
-    basis, archive = sampler.chains.basis, sampler.archive
+def dump(search: Search) -> dict[str, Any]:
+    """All that the search has learned. Trials under way are left out."""
+    basis, archive, adopted = search.basis, search.archive, search.adopted
+    candidates = [] if archive is None else list(archive.candidates.values())
+    actors = list(dict.fromkeys([search.actor, *(each.actor for each in (*candidates, adopted) if each is not None)]))
     state: dict[str, Any] = {
-        "rng": json.dumps(sampler.rng.bit_generator.state),
-        "last_ticket": sampler.last_ticket,
-        "mean_length": sampler.mean_length,
-        "examiner": asdict(sampler.examiner),
-        "generator": asdict(sampler.generator),
-        "progress": asdict(sampler.progress),
-        "baseline": sampler.baseline.rows,
+        "rng": json.dumps(search.rng.bit_generator.state),
+        "last_ticket": search.last_ticket,
+        "generator": asdict(search.generator),
+        "progress": asdict(search.progress),
+        "baseline": search.baseline.rows,
         "basis": {"mean": basis.mean, "scale": basis.scale, "origin": basis.origin, "gain": basis.gain},
+        "layouts": {str(index): _dump_layout(actor) for index, actor in enumerate(actors)},
+        "adopted": {} if adopted is None else {"layout": actors.index(adopted.actor), "weights": adopted.weights},
     }
     if archive is None:
         return state
-    entries, features = list(archive.entries.values()), archive.behaviours.features
+    features, curiosity = archive.behaviours.features, search.curiosity
     return state | {
         "features": {"mean": features.mean, "scale": features.scale},
-        "chains": _dump_chains(sampler.chains),
-        "archive": {
-            "evidence": _pack([entry.evidence for entry in entries]),
-            "promise": [entry.promise for entry in entries],
-            "inherited": [entry.inherited for entry in entries],
-            "admitted": sorted(archive.admitted),
-            "lessons": asdict(archive.lessons),
-        },
+        "curiosity": {} if curiosity is None else curiosity.get_state() | {"kind": np.array(type(curiosity).__name__)},
+        "trained": pack_evidence([] if search.trained is None else [search.trained]),
+        "emitters": {name: emitter.state_dict() for name, emitter in search.emitters.items()},
+        "accounts": {name: asdict(account) for name, account in search.scheduler.accounts.items()},
+        "archive": _dump_archive(archive, candidates, {actor: index for index, actor in enumerate(actors)}),
     }
 
 
-def restore(settings: Settings, actor: Actor, state: dict[str, Any]) -> Sampler:
-    """The inverse of ``dump``. The settings may differ from those saved."""
-    sampler = Sampler(settings, actor, np.random.default_rng())
-    sampler.last_ticket, sampler.mean_length = state["last_ticket"].item(), state["mean_length"].item()
-    sampler.examiner = Examiner(**_fields(state["examiner"]))
-    sampler.generator = Generator(**_fields(state["generator"]))
-    sampler.progress = Progress(**_fields(state["progress"]))
-    sampler.baseline = Baseline(state["baseline"])
-    sampler.chains.basis = basis = replace(sampler.chains.basis, **_fields(state["basis"]))
+def restore(blank: Search, state: dict[str, Any]) -> Search:
+    """The inverse of ``dump``, with the settings and the kind of policy of ``blank``."""
+    layouts = state["layouts"]
+    actors = [_restore_layout(blank.actor, layouts[str(index)]) for index in range(len(layouts))]
+    search = Search(blank.settings, actors[0], np.random.default_rng(0), blank.any_width)
+    search.last_ticket, search.baseline = state["last_ticket"].item(), Baseline(state["baseline"])
+    search.generator, search.progress = Generator(**_fields(state["generator"])), Progress(**_fields(state["progress"]))
+    search.basis = replace(search.basis, **_fields(state["basis"]))
+    if adopted := state.get("adopted"):
+        search.adopted = Player(actors[adopted["layout"]], adopted["weights"])
     if "archive" in state:
-        saved, features = state["archive"], Features(replace(basis, **state["features"]))
-        sampler.archive = archive = sampler.start(features, state["chains"].get("curiosity", {}))
-        archive.entries = {
-            evidence.ticket: Entry(evidence, settings.utility, promise, int(inherited))
-            for evidence, promise, inherited in zip(
-                _unpack(saved["evidence"]), saved["promise"], saved["inherited"], strict=True
-            )
-        }
-        archive.admitted = frozenset(saved["admitted"].tolist())
-        archive.lessons = Lessons(**_fields(saved["lessons"]))
-        archive.settle()
-        _restore_chains(sampler.chains, state["chains"])
-    sampler.rng.bit_generator.state = json.loads(state["rng"].item())
-    return sampler
+        search.trained = next(iter(unpack_evidence(state["trained"])), None)
+        archive = search.start(Features(search.actor, **state["features"]), state.get("curiosity"))
+        archive.random = search.baseline.play
+        _restore_archive(archive, state["archive"], actors)
+        for name, emitter in search.emitters.items():
+            if name in state.get("emitters", {}):
+                emitter.load_state_dict(state["emitters"][name])
+        for name in search.scheduler.accounts.keys() & state.get("accounts", {}).keys():
+            search.scheduler.accounts[name] = Account(**_fields(state["accounts"][name]))
+        search.archive = archive
+    search.rng.bit_generator.state = json.loads(state["rng"].item())
+    return search
 
 
 def _fields(saved: dict[str, np.ndarray]) -> dict[str, Any]:
     return {name: value if value.ndim else value.item() for name, value in saved.items()}
 
 
-def _dump_chains(chains: Chains) -> dict[str, Any]:
-    draws = [(chain, *item) for chain, items in enumerate(chains.trace.kept) for item in items]
-    unique = dict.fromkeys([*filter(None, chains.states), *(draw.evidence for _, _, draw in draws)])
-    rows = {evidence: row for row, evidence in enumerate(unique)}
-    state: dict[str, Any] = {
-        "evidence": _pack(list(unique)),
-        "states": [-1 if evidence is None else rows[evidence] for evidence in chains.states],
-        "temperature": chains.settings.fixed_temperature or 0.0,
-        "stale": chains.stale,
-        "accepted": chains.accepted,
-        "tallies": [mixture.tally for mixture in chains.mixtures],
-        "iterations": chains.trace.iterations,
-        "draws": [(chain, iteration, rows[draw.evidence], *draw[1:]) for chain, iteration, draw in draws],
-    }
-    if isinstance(chains, AdaptiveChains):
-        state["adaptive"] = {"costs": chains.costs, "max_rise": chains.max_rise}
-    if chains.curiosity is not None:
-        state["curiosity"] = chains.curiosity.get_state() | {"kind": np.array(type(chains.curiosity).__name__)}
-    if chains.critic is not None:
-        state["critic"] = chains.critic.get_state()
-    if chains.bootstrap is not None:
-        state["bootstrap"] = chains.bootstrap.state
-    return state
-
-
-def _restore_chains(chains: Chains, state: dict[str, Any]) -> None:
-    evidence, n_chains = _unpack(state["evidence"]), len(chains.states)
-    chains.states = [None if row < 0 else evidence[row] for row in np.resize(state["states"], n_chains)]
-    chains.stale = np.resize(state["stale"], n_chains)
-    if state["tallies"].shape == (len(chains.mixtures), *chains.mixtures[0].tally.shape):
-        for mixture, tally in zip(chains.mixtures, state["tallies"], strict=True):
-            mixture.tally = tally
-    if isinstance(chains, AdaptiveChains) and "adaptive" in state:
-        chains.costs = np.resize(state["adaptive"]["costs"], n_chains)
-        chains.max_rise = state["adaptive"]["max_rise"].item()
-    if chains.critic is not None and "critic" in state:
-        chains.critic.set_state(state["critic"])
-    if chains.bootstrap is not None and "bootstrap" in state:
-        chains.bootstrap.state = state["bootstrap"]
-    # Draws from other chains, or at another temperature, are not draws from this sampler.
-    if len(state["states"]) == n_chains and state["temperature"] == (chains.settings.fixed_temperature or 0.0):
-        chains.accepted, trace = state["accepted"], chains.trace
-        trace.iterations = state["iterations"].tolist()
-        for chain, iteration, row, accepted, novelty in state["draws"]:
-            trace.kept[int(chain)].append((int(iteration), Draw(evidence[int(row)], int(accepted), novelty)))
-
-
-def _pack(items: Sequence[Evidence]) -> dict[str, Any]:
-    if not items:
-        return {"tickets": []}
+def _dump_layout(actor: Actor) -> dict[str, Any]:
+    tensors = actor.policy.state_dict() if actor.has_trunk else {}
     return {
-        "tickets": [item.ticket for item in items],
-        "weights": np.array([item.weights for item in items]),
-        "behaviours": np.array([item.behaviour for item in items]),
-        "n_episodes": [len(item.outcomes) for item in items],
-        "outcomes": np.concatenate([item.outcomes for item in items]),
-        "path_lengths": [len(item.path.rewards) for item in items],
-        "paths": Transitions.join([item.path for item in items])._asdict(),
+        "widths": [layer.shape[1] for layer in actor.layers[:-1]],
+        "last_layer_only": actor.last_layer_only,
+        "policy": {name: tensor.cpu().numpy() for name, tensor in tensors.items()},
     }
 
 
-def _unpack(packed: dict[str, Any]) -> list[Evidence]:
-    if not len(packed["tickets"]):
-        return []
-    outcomes = np.split(packed["outcomes"], np.cumsum(packed["n_episodes"])[:-1])
-    columns = [np.split(packed["paths"][name], np.cumsum(packed["path_lengths"])[:-1]) for name in Transitions._fields]
-    paths = map(Transitions, *columns)
-    return list(map(Evidence, packed["tickets"].tolist(), packed["weights"], outcomes, packed["behaviours"], paths))
+def _restore_layout(like: Actor, saved: dict[str, Any]) -> Actor:
+    widths, only_last = [int(width) for width in saved["widths"]], bool(saved["last_layer_only"])
+    same = only_last or widths == [layer.shape[1] for layer in Actor(like.policy).layers[:-1]]
+    policy = reshaped(like.policy, None if same else widths)
+    if "policy" in saved:
+        policy.load_state_dict({name: th.tensor(value) for name, value in saved["policy"].items()})
+    return Actor(policy, only_last)
+
+
+def _dump_archive(archive: Archive, candidates: Sequence[Candidate], layouts: dict[Actor, int]) -> dict[str, Any]:
+    inherited = [each.inherited for each in candidates if each.inherited is not None]
+    return {
+        "evidence": pack_evidence([each.evidence for each in candidates]),
+        "layouts": [layouts[each.actor] for each in candidates],
+        "sources": [each.source for each in candidates],
+        "numbers": [(each.promise, each.length, each.level) for each in candidates],
+        "scatter": [np.broadcast_to(each.scatter, each.evidence.behaviour.shape) for each in candidates],
+        "n_pilot": [-1 if each.n_pilot is None else each.n_pilot for each in candidates],
+        "veteran": [each.veteran for each in candidates],
+        "distinct": sorted(archive.distinct),
+        "level": archive.level,
+        "cost_weight": archive.utility.cost_weight,
+        "experience": asdict(archive.experience),
+        "inherited": {
+            "tickets": [each.ticket for each in candidates if each.inherited is not None],
+            "n_episodes": [len(each.outcomes) for each in inherited],
+            "outcomes": np.concatenate([each.outcomes for each in inherited] or [[]]),
+            "behaviours": [each.behaviour for each in inherited],
+            "places": [each.places for each in inherited],
+        },
+    }
+
+
+def _restore_archive(archive: Archive, saved: dict[str, Any], actors: list[Actor]) -> None:
+    old = saved["inherited"]
+    records = map(Inherited, split(old["outcomes"], old["n_episodes"]), old["behaviours"], old["places"], strict=True)
+    inherited = dict(zip(old["tickets"].tolist(), records, strict=True))
+    for row, evidence in enumerate(unpack_evidence(saved["evidence"])):
+        (promise, length, level), n_pilot = saved["numbers"][row].tolist(), int(saved["n_pilot"][row])
+        archive.candidates[evidence.ticket] = Candidate(
+            evidence,
+            actors[saved["layouts"][row]],
+            archive.utility,
+            str(saved["sources"][row]),
+            promise,
+            length,
+            saved["scatter"][row],
+            None if n_pilot < 0 else n_pilot,
+            level,
+            bool(saved["veteran"][row]),
+            inherited.get(evidence.ticket),
+        )
+    archive.distinct, archive.level = frozenset(saved["distinct"].tolist()), float(saved["level"])
+    archive.experience = seen = Experience(**_fields(saved["experience"]))
+    if (weight := archive.utility.cost_weight) != saved["cost_weight"] and np.isfinite(seen.ranges).all():
+        seen.floor, seen.ceiling = (seen.ranges[0] - weight * seen.ranges[1, ::-1]).tolist()
+    archive.settle()

@@ -20,7 +20,7 @@ class Summary(NamedTuple):
     :param outcome: Its row of ``Evidence.outcomes``
     :param behaviour: Its descriptor, or None during the warm-up
     :param path: A few of its steps
-    :param episode: All of it, if that was asked for
+    :param episode: All of it
     """
 
     ticket: int
@@ -33,7 +33,7 @@ class Summary(NamedTuple):
     outcome: np.ndarray
     behaviour: np.ndarray | None
     path: Transitions
-    episode: Episode | None
+    episode: Episode
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ class Summariser:
     Summarises a batch of episodes. It can be pickled, and so run where the episodes do.
 
     :param behaviours: The behaviour descriptor, once the warm-up has fixed it
-    :param whole: Whether to keep every step, as the warm-up, a learning critic and the learned model need
     """
 
     behaviours: Behaviours | None = None
-    whole: bool = True
 
     def __call__(self, episodes: Sequence[Episode]) -> list[Summary]:
         if not episodes:
             return []
+        if self.behaviours is not None and not self.behaviours.features.n_states:
+            episodes = _tamed(episodes, self.behaviours.features.limit)
         lengths = np.array([len(episode.rewards) for episode in episodes])
         rewards, ends = np.concatenate([episode.rewards for episode in episodes]), lengths.cumsum()
         totals = rewards.cumsum()
@@ -60,9 +60,19 @@ class Summariser:
             lengths.tolist(), rises.tolist(), outcomes_of(episodes), behaviours, paths_of(episodes), strict=True
         )
         return [
-            Summary(e.ticket, e.total_reward, e.ending, e.success, e.cost, *rest, e if self.whole else None)
+            Summary(e.ticket, e.total_reward, e.ending, e.success, e.cost, *rest, e)
             for e, rest in zip(episodes, columns, strict=True)
         ]
+
+
+def _tamed(episodes: Sequence[Episode], limit: float) -> list[Episode]:
+    """The episodes, with any absurd observation clipped so that it cannot spoil what learns from them."""
+    return [
+        episode._replace(observations=episode.observations.clip(-limit, limit))
+        if episode.observations.dtype.kind == "f" and np.abs(episode.observations).max() > limit
+        else episode
+        for episode in episodes
+    ]
 
 
 def first_evidence(ticket: int, weights: np.ndarray, summary: Summary) -> Evidence:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_cameo.rollouts import Ending, Episode
+from sb3_cameo.archive.estimates import RandomPlay
+from sb3_cameo.rollouts import Ending
 from sb3_cameo.search.summaries import Summary
 
 # Warm-up ends after this many episodes, or after two and this many steps.
 WARM_UP_EPISODES, WARM_UP_STEPS = 12, 1500
-# The returns of this many random policies are the baseline.
-N_RANDOM = 32
+# The baseline rests on at least this many random policies, and at most that many.
+MIN_RANDOM, MAX_RANDOM = 6, 8192
 
 
 class WarmUp:
@@ -19,10 +20,13 @@ class WarmUp:
     def __init__(self) -> None:
         self._samples: list[np.ndarray] = []
         self._steps = 0
+        #: Each episode's return and cost.
+        self.outcomes: list[tuple[float, float]] = []
 
-    def observe(self, episodes: Sequence[Episode]) -> np.ndarray | None:
+    def observe(self, summaries: Sequence[Summary]) -> np.ndarray | None:
         """Add episodes, and return a sample of all their observations once the warm-up is over."""
-        for episode in episodes:
+        for episode in (summary.episode for summary in summaries):
+            self.outcomes.append((episode.total_reward, episode.cost))
             self._samples.append(episode.observations[:: 1 + len(episode.rewards) // 128].copy())
             self._steps += len(episode.rewards)
         if len(self._samples) < (2 if self._steps >= WARM_UP_STEPS else WARM_UP_EPISODES):
@@ -43,7 +47,7 @@ class Baseline:
 
     def observe(self, episode: Summary, cost_weight: float) -> None:
         """Add the episode of a random policy, unless there are enough."""
-        if len(self.rows) < N_RANDOM:
+        if len(self.rows) < MAX_RANDOM:
             total = episode.total_reward - cost_weight * episode.cost
             unbounded = episode.ending == Ending.CAPPED and total < 0
             self.rows = np.vstack([self.rows, (total, -np.inf if unbounded else total)])
@@ -54,11 +58,9 @@ class Baseline:
         return self.rows[:, 0]
 
     @property
-    def typical(self) -> float:
-        """The median return."""
-        return float(np.sort(self.returns)[len(self.rows) // 2]) if len(self.rows) else -np.inf
-
-    @property
-    def poor(self) -> float:
-        """The lower quartile, which does not depend on the cap."""
-        return float(np.sort(self.rows[:, 1])[len(self.rows) // 4]) if len(self.rows) else -np.inf
+    def play(self) -> RandomPlay:
+        """Their summary. The quartile does not depend on the cap."""
+        if not (n := len(self.rows)):
+            return RandomPlay()
+        error = self.returns.std(ddof=1) / np.sqrt(n) if n >= MIN_RANDOM else np.inf
+        return RandomPlay(float(self.returns.mean()), float(error), float(np.sort(self.rows[:, 1])[n // 4]))

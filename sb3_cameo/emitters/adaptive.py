@@ -1,18 +1,24 @@
 """The default search: tempered, resampled chains that first climb and then spread."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sb3_cameo.archive.archive import Archive
+from sb3_cameo.archive.behaviour import crowding, squared_distances
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.standings import Standings
+from sb3_cameo.emitters.base import Setup
+from sb3_cameo.emitters.chains import Chains, Draw, Step
+from sb3_cameo.emitters.scouts import Scouts
+from sb3_cameo.emitters.tutor import Tutor
+from sb3_cameo.guidance.guided import GuidedMove, make_critic
 from sb3_cameo.mcmc.tempering import ladder, resample, score_spread
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending
-from sb3_cameo.search.chains import Chains, Draw
-from sb3_cameo.search.settings import Settings
-from sb3_cameo.search.trials import Purpose, Trial
+from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.trials import Trial
 
 CLIMB, EXPLORE, SPREAD = range(3)
 # Chains hotter than this share of the spread follow curiosity more than return.
@@ -44,19 +50,26 @@ class AdaptiveChains(Chains):
     n_mixtures = 3
     adapting = True
 
-    def __init__(self, settings: Settings, basis: Basis, rng: np.random.Generator, new_ticket: Callable[[], int]):
-        super().__init__(settings, basis, rng, new_ticket)
+    def __init__(self, setup: Setup):
+        super().__init__(setup)
+        settings = self.settings
+        if any(isinstance(move, GuidedMove) for move in settings.moves):
+            self.critic = make_critic(self.basis, setup.features, self.rng, self.curiosity is not None)
+        self._tutor, self._scouts = Tutor(self), Scouts(self)
+        self.stale[:] = False
+        self._continued: list[Step] = []
         self._ladder = ladder(settings.n_chains)
         self.spreading = np.zeros(settings.n_chains, bool)
         #: Each chain's recent env steps for a candidate.
         self.costs = np.ones(settings.n_chains)
         #: The most that any episode gained from some step on.
         self.max_rise = 0.0
-        # The arm behind each nominee that awaits its verdict, and what its jump makes it worth.
-        self._nominated: dict[int, tuple[int, float]] = {}
+        # The spreading trials that were just offered to the archive, and its good policies of this layout.
+        self._offered: list[Step] = []
+        self._good = np.zeros(0, int)
         self.mixtures[SPREAD].memory = SPREAD_MEMORY
         self.standings: Standings | None = None
-        self.spread, self.noise = 1.0, np.nan
+        self.spread, self.noise, self._enough = 1.0, np.nan, np.inf
 
     def _trace_capacity(self) -> int:
         return min(super()._trace_capacity(), 32)
@@ -68,17 +81,42 @@ class AdaptiveChains(Chains):
     def draws(self) -> list[list[tuple[int, Draw]]]:
         return self.trace.aligned(min(self.trace.iterations) // 4)
 
-    def adapt(self, standings: Standings | None, random_returns: np.ndarray, spreading_share: float) -> None:
-        """Set the temperatures and the chains' roles."""
-        self.standings = standings
+    def interrupt(self) -> None:
+        super().interrupt()
+        self._continued = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"adaptive": {"costs": self.costs, "max_rise": self.max_rise}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if "adaptive" in state:
+            self.costs = np.resize(state["adaptive"]["costs"], len(self.states))
+            self.max_rise = state["adaptive"]["max_rise"].item()
+
+    def _adapt(self, outlook: Outlook) -> None:
+        """Set the temperatures and the chains' roles, and credit each move for what the archive has taken."""
+        self.standings = now = outlook.now
         scores = [self.score(state, self.spread) for state in self.states if state is not None]
-        self.spread = score_spread(np.concatenate([random_returns, scores]))
-        self.noise = np.sqrt(standings.pooled) if standings is not None and standings.leader is not None else np.nan
-        n_chains = len(self.states)
-        self.spreading = np.arange(n_chains) >= n_chains - round(spreading_share * n_chains)
+        self.spread = score_spread(np.concatenate([outlook.random_returns[:32], scores]))
+        self.noise, self._good, self._enough = np.nan, np.zeros(0, int), outlook.enough
+        if now is not None and now.estimates.leader is not None:
+            self.noise = np.sqrt(now.estimates.pooled)
+            self._good = np.array([row for row in now.good if now.candidates[row].actor is self.basis.actor], int)
+            for trial in self._offered:
+                self.mixtures[SPREAD].credit(trial.move[1], trial.jump**JUMP_POWER * outlook.holds(trial.ticket))
+        n_chains, self._offered = len(self.states), []
+        share = outlook.spreading_share if len(self._good) else 0
+        self.spreading = np.arange(n_chains) >= n_chains - round(share * n_chains)
         self.temperatures = self.spread * np.where(self.spreading, self._ladder.min(), self._ladder)
 
-    def propose(self, n_episodes: int) -> list[Trial]:
+    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
+        self._adapt(outlook)
+        trials, self._continued = self._continued, []
+        n_episodes -= sum(trial.size for trial in trials)
+        return [*trials, *self._scouts.send(), *self._propose(max(n_episodes, 1))]
+
+    def _propose(self, n_episodes: int) -> list[Step]:
         ready = np.array([state is not None for state in self.states]) & ~self.stale
         starting = np.flatnonzero(~ready & (self.busy == 0))[:n_episodes]
         trials = self._trials_for(starting, self.settings.utility.n_episodes or 1)
@@ -93,7 +131,7 @@ class AdaptiveChains(Chains):
         refreshing = np.array([self._wants_refresh(chain) for chain in chains], bool)
         for chain in chains[refreshing].tolist():
             state = self._state(chain)
-            trials.append(Trial(Purpose.REFRESH, state.ticket, state.weights, chain=chain, evidence=state))
+            trials.append(Step(state.weights, ticket=state.ticket, evidence=state, chain=chain))
             self.busy[chain] += 1
         for trial in self._trials_for(chains[~refreshing], 1):
             trial.floor = self._floor(trial)
@@ -102,32 +140,33 @@ class AdaptiveChains(Chains):
 
     def _resample(self, chains: list[int], ready: np.ndarray) -> None:
         now, novelties = self.standings, None
-        spreading = [chain for chain in chains if self.spreading[chain]] if now is not None and len(now.members) else []
+        spreading = [chain for chain in chains if self.spreading[chain]]
         if now is not None and spreading:
             for chain, member in zip(spreading, self._parents(now, len(spreading)), strict=True):
-                if self.rng.random() < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.low_level:
+                if self.rng.random() < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.level:
                     self.states[chain] = member
         for chain in chains:
             if chain not in spreading and self.rng.random() < RESAMPLE:
                 pool = [self._state(other) for other in ready]
-                if now is not None and now.best is not None:
-                    pool.append(now.entries[now.best].evidence)
+                if now is not None:
+                    leaders = [now.candidates[row] for row in now.estimates.leaders.values() if row is not None]
+                    pool += [leader.evidence for leader in leaders if leader.actor is self.basis.actor]
                 novelties = novelties or self._novelties(pool)
                 weights = np.array([self._log_utility(chain, state, novelties) for state in pool])
                 self.states[chain] = pool[resample(self.rng, weights)]
 
     def _parents(self, now: Standings, n: int) -> list[Evidence]:
         """Members to spread from. Each won a tournament: as the least crowded, the most novel or the surest."""
-        rivals = now.members[self.rng.integers(len(now.members), size=(n, TOURNAMENT))]
-        appeal = -now.crowding(now.positions[rivals.ravel()]).reshape(rivals.shape)
+        rivals, points = self._good[self.rng.integers(len(self._good), size=(n, TOURNAMENT))], now.positions.points
+        appeal = -crowding(squared_distances(points[rivals.ravel()], points[now.good])).reshape(rivals.shape)
         chances = self.rng.random(n)
         if self.curiosity is not None and (curious := chances < BY_NOVELTY).any():
-            paths = [rival.path for rival in now.evidence(rivals[curious].ravel())]
+            paths = [now.candidates[row].evidence.path for row in rivals[curious].ravel().tolist()]
             appeal[curious] = self.curiosity.novelty(paths).reshape(-1, TOURNAMENT)
-        if now.steady[rivals].mean() < 0.5:
+        if self.noise:
             sure = chances > 1 - BY_MARGIN
-            appeal[sure] = (now.mean - now.error)[rivals[sure]]
-        return now.evidence(rivals[np.arange(n), appeal.argmax(1)])
+            appeal[sure] = (now.estimates.mean - now.estimates.error)[rivals[sure]]
+        return [now.candidates[row].evidence for row in rivals[np.arange(n), appeal.argmax(1)].tolist()]
 
     def _wants_refresh(self, chain: int) -> bool:
         n_episodes = len(self._state(chain).outcomes)
@@ -144,58 +183,44 @@ class AdaptiveChains(Chains):
             return 2
         return int(np.clip(np.square(self.noise / self.temperatures[chain]), 1, MAX_CANDIDATE_EPISODES))
 
-    def _floor(self, trial: Trial) -> float:
+    def _floor(self, trial: Step) -> float:
         """The return below which an episode can no longer get its candidate accepted or nominated."""
-        if trial.purpose is not Purpose.CANDIDATE or np.isnan(self.noise):
+        if trial.threshold is None or np.isnan(self.noise):
             return -np.inf
         assert self.standings is not None
         chain = trial.chain
         incumbent = min(self.score(self._state(chain), self.spread), self._plateau(chain))
         allowance = 0 if self.spreading[chain] else CURIOSITY_ALLOWANCE - trial.threshold
         needed = incumbent - self.temperatures[chain] * max(allowance, 0)
-        return min(needed, self.standings.low_level) - self.max_rise
+        return min(needed, self.standings.level) - self.max_rise
 
-    def learn_from(self, evidence: Evidence) -> None:
-        """Replace an incumbent's evidence with the archive's, which is free of selection."""
+    def _learn_from(self, evidence: Evidence) -> None:
+        """Replace an incumbent's evidence with some that has more episodes, or is free of selection."""
         for chain, state in enumerate(self.states):
             if state is not None and state.ticket == evidence.ticket:
                 self.states[chain] = evidence
 
-    def consider(self, evidence: Evidence) -> None:
-        """Put a policy from elsewhere in place of a climbing chain's state, if it did better."""
-        state = self.states[chain := self.rng.integers(max((~self.spreading).sum(), 1))]
-        if state is not None and self.score(evidence, self.spread) > self.score(state, self.spread):
-            self.states[chain] = evidence
-
-    def follow_verdicts(self, trials: Sequence[Trial], archive: Archive) -> None:
-        """Credit each spreading move with the members that it gave, and charge it for their tests."""
-        mixture, now = self.mixtures[SPREAD], archive.standings
-        assert now is not None
-        for trial in trials:
-            if trial.purpose is Purpose.TEST and trial.ticket in self._nominated:
-                mixture.credit(self._nominated[trial.ticket][0], 0, trial.steps)
-            elif trial.source[0] == SPREAD and trial.ticket in archive.entries:
-                # Noise makes the nominees of a small step look as new as those of a large one, but they are not.
-                arm, worth = self._nominated[trial.ticket] = trial.source[1], trial.jump**JUMP_POWER
-                mixture.credit(arm, 0.05 * worth)
-        for ticket in [ticket for ticket in self._nominated if ticket in now.admitted or ticket not in archive.entries]:
-            arm, worth = self._nominated.pop(ticket)
-            if ticket in now.admitted:
-                mixture.credit(arm, worth * now.distinctness(archive.entries[ticket].evidence))
-
-    def judge(self, trials: Sequence[Trial]) -> list[Trial]:
+    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
         self.max_rise = max([self.max_rise, *(episode.rise for trial in trials for episode in trial.episodes)])
-        return super().judge(trials)
+        held = {state.ticket for state in self.states if state is not None}
+        for trial in trials:
+            if trial.ticket in held and trial.evidence is not None and not isinstance(trial, Step):
+                self._learn_from(trial.evidence)
+        self._scouts.earn(trials, outlook.goal_met)
+        self._tutor.teach(trials, outlook)
 
-    def _measured(self, trial: Trial, evidence: Evidence) -> None:
-        if trial.purpose is Purpose.START:
+    def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
+        super().tell([trial for trial in trials if isinstance(trial, Step)], outlook)
+
+    def _measured(self, trial: Step, evidence: Evidence) -> None:
+        if len(evidence.outcomes) == trial.size:
             self.costs[trial.chain] = trial.steps
             super()._measured(trial, evidence)
         else:
-            self.learn_from(evidence)
+            self._learn_from(evidence)
 
-    def _judge_candidate(self, trial: Trial, evidence: Evidence, novelties: dict[int, float]) -> bool:
-        chain, (role, arm) = trial.chain, trial.source
+    def _judge_candidate(self, trial: Step, evidence: Evidence, threshold: float, novelties: dict[int, float]) -> None:
+        chain, (role, arm) = trial.chain, trial.move
         n_episodes, state = len(evidence.outcomes), self._state(trial.chain)
         self.costs[chain] += (trial.steps - self.costs[chain]) / 8
         if n_episodes == trial.size:
@@ -204,19 +229,21 @@ class AdaptiveChains(Chains):
             self.mixtures[role].credit(arm, 0, trial.steps)
         abandoned = trial.episodes[-1].ending == Ending.ABANDONED
         gain = -np.inf if abandoned else self._gain(trial, evidence, novelties)
-        if gain > trial.threshold and (missing := self._episodes_needed(chain) - n_episodes) > 0:
-            trial.size, trial.floor, trial.episodes = min(missing, n_episodes), -np.inf, []
-            return True
-        if gain > trial.threshold and role != SPREAD:
+        if gain > threshold and (missing := self._episodes_needed(chain) - n_episodes) > 0:
+            self._continued.append(replace(trial, size=min(missing, n_episodes), floor=-np.inf, episodes=[]))
+            self.busy[chain] += 1
+            return
+        if role == SPREAD:
+            self._offered.append(trial)
+        if gain > threshold and role != SPREAD:
             improvement = self.score(evidence, self.spread) - self.score(state, self.spread)
             doubt = np.nan_to_num(self.noise) / np.sqrt(n_episodes) / 2
             novelty = max(gain - improvement / self.temperatures[chain], 0)
             self.mixtures[role].credit(arm, max(improvement - doubt, 0) / self.spread + 0.01 * novelty)
-        self._finish(trial, evidence if gain > trial.threshold else None, novelties.get(evidence.ticket, np.nan))
-        return False
+        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.ticket, np.nan))
 
     def _roles(self, chains: np.ndarray) -> np.ndarray:
         return np.where(self.spreading[chains], SPREAD, np.where(self._ladder[chains] > HOT, EXPLORE, CLIMB))
 
     def _plateau(self, chain: int) -> float:
-        return self.standings.level if self.standings is not None and self.spreading[chain] else np.inf
+        return self._enough if self.spreading[chain] else np.inf

@@ -1,11 +1,12 @@
 """Short runs towards the actions that the table critic has not seen."""
 
+import math
 from collections.abc import Sequence
 
+from sb3_cameo.emitters.chains import Chains
 from sb3_cameo.guidance.guided import scout
 from sb3_cameo.guidance.table_critic import TableCritic
-from sb3_cameo.search.chains import Chains
-from sb3_cameo.search.trials import Purpose, Trial
+from sb3_cameo.search.trials import Trial
 
 # Scouts sent for each (state, action) pair newly met, and the most weights that one batch of them holds.
 PER_DISCOVERY, MAX_WEIGHTS = 2, 2**21
@@ -29,7 +30,7 @@ class Scouts:
     def earn(self, trials: Sequence[Trial], goal_met: bool | None) -> None:
         """Add credit for the steps of other trials, and take off the scouts' own."""
         ratio = RATIO_AFTER_GOAL if goal_met else RATIO
-        change = sum(trial.steps * (-1 if trial.purpose is Purpose.SCOUT else ratio) for trial in trials)
+        change = sum(trial.steps * (-1 if trial.patience < math.inf else ratio) for trial in trials)
         self._credit = min(self._credit + change, MAX_CREDIT)
 
     def send(self) -> list[Trial]:
@@ -41,6 +42,6 @@ class Scouts:
         n_scouts = min(PER_DISCOVERY * critic.discoveries, 1 + MAX_WEIGHTS // n_weights, int(self._credit / patience))
         critic.discoveries = 0
         return [
-            Trial(Purpose.SCOUT, chains.new_ticket(), scout(rng, position, critic, chains.basis), patience=patience)
+            Trial(scout(rng, position, critic, chains.basis), patience=patience)
             for position in rng.standard_normal((max(n_scouts, 0), n_weights))
         ]

@@ -4,23 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sb3_cameo.emitters.chains import Chains, Step
 from sb3_cameo.guidance import GuidedMove
 from sb3_cameo.guidance.network_critic import NetworkCritic
-from sb3_cameo.search.adaptive import CLIMB
-from sb3_cameo.search.chains import Chains
-from sb3_cameo.search.progress import Progress
-from sb3_cameo.search.trials import Purpose, Trial
+from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.trials import Trial
 
 # A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
-CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 20_000, 20, 6000
-# Beside a learned model, which is often enough, it starts after this many.
-CRITIC_AFTER_MODEL = 100_000
-MANY_ENVS = 16
-
-
-def thrift_of(width: int) -> float:
-    """Many envs make steps cheap, so networks get this many times less work for each."""
-    return float(max(1, width / MANY_ENVS) ** 0.5)
+CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 100_000, 20, 6000
 
 
 class Tutor:
@@ -30,33 +21,26 @@ class Tutor:
         self.chains = chains
         self._updates_due = 0.0
 
-    def teach(
-        self, trials: Sequence[Trial], progress: Progress, goal_met: bool | None, thrift: float, modelled: bool
-    ) -> bool:
-        """
-        :param goal_met: Whether the target, or else the env's own threshold, is met; None if there is neither
-        :param thrift: What to divide the updates by
-        :param modelled: Whether a model of the env is being learned too
-        :return: Whether the critic wants further episodes
-        """
+    def teach(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+        """Show it these trials, and train it if that is due."""
+        progress, goal_met, thrift = outlook.progress, outlook.goal_met, outlook.thrift
         critic = self.chains.critic
         if not isinstance(critic, NetworkCritic):
             if critic is not None:
                 critic.observe([episode for trial in trials for episode in trial.whole_episodes])
-            return critic is not None
+            return
         on_trust = critic.n_updates < CRITIC_TRIAL
         if goal_met or (goal_met is None and not on_trust and progress.settled()):
             # Moves towards students that no longer change would all end in the same few places.
             critic.ready = False
-            return False
+            return
         # Tests repeat one policy, which teaches a network little.
-        searches = [trial for trial in trials if trial.purpose is not Purpose.TEST]
+        searches = [trial for trial in trials if isinstance(trial, Step)]
         critic.observe([episode for trial in searches for episode in trial.whole_episodes])
-        if progress.steps > (CRITIC_AFTER_MODEL if modelled else CRITIC_AFTER) * thrift:
-            effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[CLIMB].share_of(GuidedMove), 0.2, 1)
+        if progress.steps > CRITIC_AFTER * thrift:
+            effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[0].share_of(GuidedMove), 0.2, 1)
             self._updates_due += effort * sum(trial.steps for trial in searches) / (STEPS_PER_UPDATE * thrift)
         incumbents = [state.weights for state in self.chains.states if state is not None]
         if self._updates_due >= 32 and incumbents:
             n_updates, self._updates_due = int(self._updates_due), 0.0
             critic.train(n_updates, np.array(incumbents))
-        return True

@@ -1,12 +1,14 @@
 """Metropolis chains over a policy's weights."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_cameo.archive.evidence import LENGTH, Evidence
-from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.archive.evidence import LENGTH, Evidence, pack_evidence, unpack_evidence
+from sb3_cameo.emitters.base import Emitter, Setup
+from sb3_cameo.emitters.offspring import offspring
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
 from sb3_cameo.guidance.critic import Critic
 from sb3_cameo.mcmc.acceptance import delayed_correction, draw_thresholds
@@ -14,9 +16,8 @@ from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Transitions
-from sb3_cameo.search.offspring import offspring
-from sb3_cameo.search.settings import Settings
-from sb3_cameo.search.trials import Purpose, Trial
+from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.trials import Trial
 
 # Iterations of each chain during which the mixture and the bootstrap's critic adapt.
 BURN_IN = 100
@@ -36,21 +37,43 @@ class Draw(NamedTuple):
     novelty: float
 
 
-class Chains:
+@dataclass(eq=False)
+class Step(Trial):
+    """
+    A chain's trial: of a candidate, or of its incumbent.
+
+    :param threshold: The gain in log utility that a candidate needs; None for an incumbent
+    :param move: The mixture and the arm that proposed a candidate
+    :param log_ratio: Its log prior ratio plus the Hastings term
+    :param jump: Its distance from the position that it was proposed from
+    :param screened: The log ratio with which it passed the bootstrap's screen
+    """
+
+    chain: int = 0
+    threshold: float | None = None
+    move: tuple[int, int] = (0, 0)
+    log_ratio: float = 0.0
+    jump: float = 0.0
+    screened: float = 0.0
+
+
+class Chains(Emitter):
     """
     Independent chains at one fixed temperature, each with one trial under way at a time.
 
     An incumbent keeps the estimate with which it was accepted, so the chains are exact pseudo-marginal samplers.
-
-    :param new_ticket: Gives a number that has not been used
     """
 
+    name = "chains"
     n_mixtures = 1
 
-    def __init__(self, settings: Settings, basis: Basis, rng: np.random.Generator, new_ticket: Callable[[], int]):
-        self.settings, self.basis, self.rng, self.new_ticket = settings, basis, rng, new_ticket
-        self.curiosity: Curiosity | None = None
-        self.bootstrap: BootstrapCritic | None = None
+    def __init__(self, setup: Setup):
+        super().__init__(setup)
+        self.settings = settings = setup.settings
+        self.basis, self.curiosity = setup.basis, setup.curiosity
+        self.bootstrap = settings.bootstrap and BootstrapCritic(
+            settings.bootstrap, setup.actor, setup.features, self.rng
+        )
         self.critic: Critic | None = None
         n_chains = settings.n_chains
         self.states: list[Evidence | None] = [None] * n_chains
@@ -62,10 +85,25 @@ class Chains:
         self.trace: Trace[Draw] = Trace(n_chains, self._trace_capacity())
         self.temperatures = np.full(n_chains, settings.fixed_temperature or np.nan)
         self.acceptance_rate = self.novelty = np.nan
+        if setup.trained is not None:
+            self.states, self.stale[:] = [setup.trained] * n_chains, True
+
+    def interrupt(self) -> None:
+        self.busy[:] = 0
+
+    def doubt(self) -> None:
+        self.stale[:] = True
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "train/acceptance_rate": float(self.acceptance_rate),
+            "train/temperature": float(np.median(self.temperatures)),
+            "train/curiosity_error": float(self.novelty),
+        }
 
     def _trace_capacity(self) -> int:
         actor = self.basis.actor
-        size = actor.n_weights + 256 + (0 if actor.tabular else 64 * actor.n_inputs)
+        size = actor.n_weights + 256 + (0 if actor.indexed else 64 * actor.n_inputs)
         return int(np.clip(TRACE_SIZE // (self.settings.n_chains * size), 4, 4096))
 
     @property
@@ -92,10 +130,9 @@ class Chains:
         order = sorted(range(len(rows)), key=lambda row: f"{row:032b}"[::-1])
         return [draw.evidence for row in order for _, draw in rows[row]][:n]
 
-    def propose(self, n_episodes: int) -> list[Trial]:
-        """Trials of about ``n_episodes`` in all, or fewer if the chains are busy."""
+    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
         size = self.settings.utility.n_episodes or 1
-        trials: list[Trial] = []
+        trials: list[Step] = []
         # A screen may turn every candidate down at no cost, so try a few times.
         for _ in range(8):
             iterations = np.array(self.trace.iterations)
@@ -108,7 +145,7 @@ class Chains:
             trials += self._trials_for(idle, size)
         return trials
 
-    def _trials_for(self, chains: np.ndarray, size: int) -> list[Trial]:
+    def _trials_for(self, chains: np.ndarray, size: int) -> list[Step]:
         ready = np.array([self.states[chain] is not None and not self.stale[chain] for chain in chains], bool)
         trials = [self._start(chain, size) for chain in chains[~ready].tolist()]
         if ready.any():
@@ -117,14 +154,14 @@ class Chains:
             self.busy[trial.chain] += 1
         return trials
 
-    def _start(self, chain: int, size: int) -> Trial:
+    def _start(self, chain: int, size: int) -> Step:
         if (state := self.states[chain]) is not None:
-            return Trial(Purpose.START, state.ticket, state.weights, size, chain=chain)
+            return Step(state.weights, size, ticket=state.ticket, chain=chain)
         position = self.settings.prior.initial(self.rng, (1, self.basis.actor.n_weights))
         weights = self.bases[chain % len(self.bases)].to_weights(position)[0]
-        return Trial(Purpose.START, self.new_ticket(), weights, size, chain=chain, random=True)
+        return Step(weights, size, chain=chain)
 
-    def _candidates(self, chains: np.ndarray, size: int) -> list[Trial]:
+    def _candidates(self, chains: np.ndarray, size: int) -> list[Step]:
         """A candidate for each of these chains, unless a screen turns it down."""
         roles, trials = self._roles(chains), []
         population = np.array([state.weights for state in self.states if state is not None])
@@ -134,14 +171,14 @@ class Chains:
             made = offspring(self.rng, self.mixtures[role], self.bases, parents, population, self.critic)
             thresholds = draw_thresholds(self.rng, made.log_ratios)
             for row, chain in enumerate(movers):
-                trial = Trial(Purpose.CANDIDATE, self.new_ticket(), made.weights[row].copy(), size, chain=chain)
+                trial = Step(made.weights[row].copy(), size, chain=chain)
                 trial.threshold, trial.log_ratio = thresholds[row], made.log_ratios[row]
-                trial.source, trial.jump = (role, made.arms[row]), made.jumps[row]
+                trial.move, trial.jump = (role, made.arms[row]), made.jumps[row]
                 if self.bootstrap is None or self._screen(self.bootstrap, trial):
                     trials.append(trial)
         return trials
 
-    def _screen(self, critic: BootstrapCritic, trial: Trial) -> bool:
+    def _screen(self, critic: BootstrapCritic, trial: Step) -> bool:
         """Judge a candidate by the bootstrap, and return whether it is to be run."""
         chain, state = trial.chain, self._state(trial.chain)
         if critic.settings.decides:
@@ -149,7 +186,7 @@ class Chains:
             extra = weight * self.curiosity.error(state.path) if self.curiosity and weight else 0.0
             gain = critic.gain(state.weights, state.path, trial.weights, extra) / self.temperatures[chain]
             # The winner is run, so that the draw is recorded with its own episodes.
-            if gain <= trial.threshold:
+            if gain <= (trial.threshold or 0):
                 trial.ticket, trial.weights = state.ticket, state.weights
             trial.threshold = -np.inf
             return True
@@ -165,43 +202,32 @@ class Chains:
         gain = critic.gain(state.weights, state.path, weights) * state.outcomes[:, LENGTH].mean()
         return max(gain / self.temperatures[chain], SCREEN_FLOOR) + log_ratio
 
-    def judge(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Accept or reject after these trials, and return any that go on with more episodes."""
-        paths = [trial.evidence.path for trial in trials if trial.evidence is not None]
-        if paths and (self.curiosity or self.bootstrap):
-            steps = Transitions.join(paths)
-            if self.curiosity:
-                self.curiosity.update(steps)
-            if self.bootstrap and (self.adapting or self._bootstrap_decides):
-                self.bootstrap.update(steps)
+    def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
+        if self.bootstrap and (self.adapting or self._bootstrap_decides):
+            self.bootstrap.update(Transitions.join([trial.evidence.path for trial in trials]))
         novelties = self._novelties([trial.evidence for trial in trials])
-        continued = []
         for trial in trials:
-            assert trial.evidence is not None
-            if trial.purpose is not Purpose.CANDIDATE:
+            self.busy[trial.chain] -= 1
+            if trial.threshold is None:
                 self._measured(trial, trial.evidence)
             elif self._bootstrap_decides:
                 self._finish(trial, trial.evidence, novelties.get(trial.ticket, np.nan))
-            elif self._judge_candidate(trial, trial.evidence, novelties):
-                continued.append(trial)
-                continue
-            self.busy[trial.chain] -= 1
-        return continued
+            else:
+                self._judge_candidate(trial, trial.evidence, trial.threshold, novelties)
 
-    def _measured(self, trial: Trial, evidence: Evidence) -> None:
+    def _measured(self, trial: Step, evidence: Evidence) -> None:
         self.states[trial.chain] = evidence
         self.stale[trial.chain] = False
 
-    def _judge_candidate(self, trial: Trial, evidence: Evidence, novelties: dict[int, float]) -> bool:
+    def _judge_candidate(self, trial: Step, evidence: Evidence, threshold: float, novelties: dict[int, float]) -> None:
         gain = self._gain(trial, evidence, novelties)
         if self.adapting:
-            role, arm = trial.source
+            role, arm = trial.move
             self.mixtures[role].charge(arm, trial.steps)
-            self.mixtures[role].credit(arm, trial.jump * (gain > trial.threshold))
-        self._finish(trial, evidence if gain > trial.threshold else None, novelties.get(evidence.ticket, np.nan))
-        return False
+            self.mixtures[role].credit(arm, trial.jump * (gain > threshold))
+        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.ticket, np.nan))
 
-    def _gain(self, trial: Trial, evidence: Evidence, novelties: dict[int, float]) -> float:
+    def _gain(self, trial: Step, evidence: Evidence, novelties: dict[int, float]) -> float:
         """The candidate's log utility less the incumbent's, corrected for any screen."""
         chain, state = trial.chain, self._state(trial.chain)
         gain = self._log_utility(chain, evidence, novelties) - self._log_utility(chain, state, novelties)
@@ -227,7 +253,7 @@ class Chains:
             return {}
         return dict(zip(paths, self.curiosity.novelty(list(paths.values())).tolist(), strict=True))
 
-    def _finish(self, trial: Trial, accepted: Evidence | None, novelty: float) -> None:
+    def _finish(self, trial: Step, accepted: Evidence | None, novelty: float) -> None:
         chain = trial.chain
         moved = accepted is not None and accepted.ticket != self._state(chain).ticket
         self.states[chain] = accepted or self.states[chain]
@@ -249,6 +275,40 @@ class Chains:
     def _plateau(self, chain: int) -> float:
         """The score above which a chain's utility is flat."""
         return np.inf
+
+    def state_dict(self) -> dict[str, Any]:
+        draws = [(chain, *item) for chain, items in enumerate(self.trace.kept) for item in items]
+        unique = dict.fromkeys([*filter(None, self.states), *(draw.evidence for _, _, draw in draws)])
+        rows = {evidence: row for row, evidence in enumerate(unique)}
+        return {
+            "evidence": pack_evidence(list(unique)),
+            "states": [-1 if evidence is None else rows[evidence] for evidence in self.states],
+            "temperature": self.settings.fixed_temperature or 0.0,
+            "stale": self.stale,
+            "accepted": self.accepted,
+            "tallies": [mixture.tally for mixture in self.mixtures],
+            "iterations": self.trace.iterations,
+            "draws": [(chain, iteration, rows[draw.evidence], *draw[1:]) for chain, iteration, draw in draws],
+            "critic": {} if self.critic is None else self.critic.get_state(),
+            "bootstrap": {} if self.bootstrap is None else self.bootstrap.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        evidence, n_chains = unpack_evidence(state["evidence"]), len(self.states)
+        self.states = [None if row < 0 else evidence[row] for row in np.resize(state["states"], n_chains)]
+        self.stale = np.resize(state["stale"], n_chains)
+        if state["tallies"].shape == (len(self.mixtures), *self.mixtures[0].tally.shape):
+            for mixture, tally in zip(self.mixtures, state["tallies"], strict=True):
+                mixture.tally = tally
+        if self.critic is not None and "critic" in state:
+            self.critic.set_state(state["critic"])
+        if self.bootstrap is not None and "bootstrap" in state:
+            self.bootstrap.state = state["bootstrap"]
+        # Draws from other chains, or at another temperature, are not draws from this sampler.
+        if len(state["states"]) == n_chains and state["temperature"] == (self.settings.fixed_temperature or 0.0):
+            self.accepted, self.trace.iterations = state["accepted"], state["iterations"].tolist()
+            for chain, iteration, row, accepted, novelty in state["draws"]:
+                self.trace.kept[int(chain)].append((int(iteration), Draw(evidence[int(row)], int(accepted), novelty)))
 
 
 def _smooth(average: float, value: float) -> float:

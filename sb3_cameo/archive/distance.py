@@ -1,0 +1,61 @@
+"""Distances between behaviours, with the noise of their episodes taken out."""
+
+import numpy as np
+
+from sb3_cameo.archive.behaviour import Behaviours, squared_distances
+from sb3_cameo.archive.estimates import Estimates
+
+# Two behaviours differ if their distance exceeds the radius by this many of its standard errors.
+BEYOND_NOISE = 2.5
+# A candidate's own scatter is pulled towards the usual one, as if by this many episodes.
+BORROWED = 2
+# The most distance that the spread of returns can make.
+RISK_WEIGHT = 0.3
+
+
+class Positions:
+    """
+    Where each candidate lies. Beside the default descriptor, the spread of its returns and its cost count too.
+
+    :param covariance: That of the descriptor between the episodes of one policy
+    :param gap: The unit of return
+    """
+
+    def __init__(self, estimates: Estimates, behaviours: Behaviours, covariance: np.ndarray, gap: float):
+        candidates, n = estimates.candidates, estimates.divisor
+        raw = np.concatenate([each.evidence.behaviour for each in candidates]).reshape(len(n), -1)
+        self.scale, self.radius = behaviours.scale(raw), behaviours.radius
+        #: Each candidate's scaled descriptor, and the same with any further coordinates.
+        self.behaviours = self.points = raw / self.scale
+        #: How much noise adds to the squared distance from each.
+        self.noise, self._degrees = np.zeros(len(n)), 1.0
+        if covariance.any():
+            covariance = covariance / np.outer(self.scale, self.scale)
+            scatter = np.array([np.broadcast_to(each.scatter, self.scale.shape) for each in candidates])
+            self.noise = (scatter @ self.scale**-2 + BORROWED * covariance.trace()) / (n - 1 + BORROWED) / n
+            self._degrees = covariance.trace() ** 2 / np.square(covariance).sum()
+        if behaviours.descriptor is None:
+            spread = np.sqrt(estimates.return_squares / np.maximum(n - 1, 1))
+            spread = RISK_WEIGHT * spread / np.maximum(spread + gap, 1e-300)
+            unit = np.abs(estimates.cost[0]).max() or np.inf
+            self.points = np.column_stack([self.points, spread, estimates.cost[0] / unit]).astype(np.float32)
+            self.noise = self.noise + np.square(spread) / n + estimates.cost[1] / np.square(n * unit)
+
+    def squared(self, rows: np.ndarray, others: np.ndarray, doubt: np.ndarray | float = 0.0) -> np.ndarray:
+        """Unbiased squared distances between candidates, less ``doubt`` of the errors that they would have at zero."""
+        if not len(others):
+            return np.zeros((len(rows), 0))
+        noise = self.noise[rows, None] + self.noise[others]
+        distances = squared_distances(self.points[rows], self.points[others])
+        return distances - noise * (1 + doubt * np.sqrt(2 / self._degrees))
+
+    def guess(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """By how much squared distances exceed the radius, shrunk by their noise. It suits a few episodes."""
+        if not len(others):
+            return np.zeros((len(rows), 0))
+        excess, usual = squared_distances(self.points[rows], self.points[others]) - self.radius**2, 9 * self.radius**2
+        return excess * usual / (usual + self.noise[rows, None] + self.noise[others])
+
+    def twins(self, row: int, others: np.ndarray) -> np.ndarray:
+        """Those of the ``others`` from which this candidate has not been shown to differ."""
+        return others[self.squared(np.array([row]), others, BEYOND_NOISE)[0] <= self.radius**2]

@@ -1,0 +1,116 @@
+"""The policies that a model hands out, in order, with their records."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_cameo.archive.candidate import Inherited
+from sb3_cameo.archive.records import Record
+from sb3_cameo.archive.selection import NAMES, Select, apply_key, order_members
+from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verifier import FLAWLESS_GROWTH, bar
+from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.batch import Player
+from sb3_cameo.search.search import Search
+from sb3_cameo.search.shortfall import shortfall
+
+
+class Choice(NamedTuple):
+    """A policy, with what ``Record.from_outcomes`` needs. Records are made only when they are asked for."""
+
+    player: Player
+    outcomes: np.ndarray
+    behaviour: np.ndarray
+    ranges: np.ndarray | None
+    verified: bool
+
+    def record(self) -> Record:
+        """Its record."""
+        return Record.from_outcomes(self.outcomes, self.behaviour, "", self.ranges, self.verified)
+
+
+def choose(search: Search, n: int | None, select: Select, verified: bool) -> list[Choice]:
+    """The arguments are those of ``CAMEO.sample_policies``."""
+    if select == "chain":
+        chosen = _draws(search, n)
+    elif isinstance(select, str):
+        chosen = ranked(search, n, select, verified)
+    else:
+        chosen = ranked(search, None, "best", verified)
+        keys = apply_key(select, [choice.record() for choice in chosen])
+        chosen = [chosen[index] for index in np.argsort(-keys, kind="stable")[:n]]
+    if len(chosen) < (n or 1):
+        why = None if select == "chain" else shortfall(search.outlook)
+        advice = "Learning for longer may give more." if why is None else why.text
+        if not chosen and verified and select != "chain":
+            advice += " sample_policies(verified=False) gives the best candidates so far."
+            if (target := search.settings.target_return) is not None:
+                raise ValueError(f"No policy is verified to reach target_return={target:g}. {advice}")
+        found = "draws after burn-in" if select == "chain" else "verified policies" if verified else "candidates"
+        asked = "" if n is None else f", fewer than the {n} asked for"
+        warnings.warn(f"There are {len(chosen)} {found}{asked}. {advice}", stacklevel=3)
+    return chosen
+
+
+def ranked(search: Search, n: int | None, select: str, verified: bool) -> list[Choice]:
+    """The members, then those of an earlier release that await the present test, then perhaps the other candidates."""
+    if (now := search.standings) is None:
+        return []
+    n = n or len(now.candidates)
+    rows = order_members(now, select, n).tolist()
+    waiting = {row: old.places[NAMES.index(select)] for row, old in _inherited(search, now).items()}
+    rows += sorted(waiting, key=waiting.__getitem__)
+    if not verified:
+        estimates = now.estimates
+        others = np.lexsort((estimates.error - estimates.mean, estimates.count == 0)).tolist()
+        rows = list(dict.fromkeys([*rows, now.best, *others]))
+    return [_choice(search, now, row, row in waiting) for row in rows[:n]]
+
+
+def _inherited(search: Search, now: Standings) -> dict[int, Inherited]:
+    """By index. One leaves as soon as it is known to be below the level."""
+    rows = np.flatnonzero(now.estimates.veteran & ~now.member)
+    if search.settings.target_return is not None or np.isfinite(now.level):
+        rows = rows[now.margin[rows] + 2 * now.estimates.error[rows] * (now.estimates.count[rows] > 0) >= 0]
+    return {row: old for row in rows.tolist() if (old := now.candidates[row].inherited) is not None}
+
+
+def _choice(search: Search, now: Standings, row: int, inherited: bool) -> Choice:
+    candidate = now.candidates[row]
+    evidence, player = candidate.evidence, Player(candidate.actor, candidate.evidence.weights)
+    if inherited and (old := candidate.inherited) is not None:
+        return Choice(player, old.outcomes, old.behaviour, _ranges(search), False)
+    behaviour = now.positions.behaviours[row] if search.settings.behaviour is None else evidence.behaviour
+    # A member's pilot got it its test, and would flatter it.
+    outcomes = evidence.outcomes[candidate.n_pilot :] if now.member[row] else evidence.outcomes
+    return Choice(player, outcomes, behaviour, _ranges(search), bool(now.member[row]))
+
+
+def _ranges(search: Search) -> np.ndarray | None:
+    """What the intervals allow for: all that the run has seen, unless the env has proved to be deterministic."""
+    assert search.archive is not None
+    seen = search.archive.experience
+    return None if not seen.varied and seen.n_repeats * FLAWLESS_GROWTH >= bar(0, 1) else seen.ranges
+
+
+def _draws(search: Search, n: int | None) -> list[Choice]:
+    if search.chains is None or (now := search.standings) is None:
+        return []
+    scale = now.positions.scale if search.settings.behaviour is None else 1
+    return [
+        Choice(Player(search.actor, draw.weights), draw.outcomes, draw.behaviour / scale, _ranges(search), False)
+        for draw in search.chains.sample(n)
+    ]
+
+
+def export(players: Sequence[Player]) -> list[BasePolicy]:
+    """An independent policy for each."""
+    groups: dict[Actor, list[np.ndarray]] = defaultdict(list)
+    for player in players:
+        groups[player.actor].append(player.weights)
+    policies = {actor: iter(actor.export_all(weights)) for actor, weights in groups.items()}
+    return [next(policies[player.actor]) for player in players]

@@ -1,0 +1,170 @@
+"""Shares the env steps between the emitters and the tests. It keeps the only account of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.tester import Plan
+
+TESTS, PILOTS, AUDITS, BASELINE, PROBES = "tests", "pilots", "audits", "baseline", "probes"
+
+
+@dataclass(frozen=True)
+class Shares:
+    """
+    Steps for each purpose, for one step of search. What cannot be used goes to the others.
+
+    :param tests_while_climbing: Few, since margin makes tests cheap
+    :param tests_when_due: Once the first policies are cheap, or climbing has stopped making them cheaper
+    :param tests_after: Once there are ``n_policies``
+    :param pilots: For each step of tests, and at least for one of search
+    :param audits: For one step of any other kind. They notice a change in the env, and sharpen the records.
+    :param probes: Likewise: draws of the generator
+    :param baseline: Random policies, while it is unclear whether the leader beats them
+    :param idle: An emitter that is not paying keeps this much of its weight, in case that changes
+    """
+
+    tests_while_climbing: float = 0.1
+    tests_when_due: float = 6.0
+    tests_after: float = 1.5
+    pilots: float = 0.25
+    least_pilots: float = 0.04
+    audits: float = 0.04
+    probes: float = 0.02
+    baseline: float = 0.1
+    idle: float = 0.07
+
+
+@dataclass
+class Account:
+    """
+    :param credit: Steps that it is owed
+    :param spent: Steps that it has had
+    :param length: The mean length of its recent episodes
+    :param scores: Rows of the steps spent, and the worth of its best candidate by then
+    :param found: The distance from the others at which its recent nominees lay, summed
+    :param recent: The steps behind them
+    """
+
+    credit: float = 0.0
+    spent: float = 0.0
+    length: float = 0.0
+    scores: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+    found: float = 0.0
+    recent: float = 0.0
+
+    def projection(self, foresight: float) -> float:
+        """Its best worth, plus a multiple of what it gained with the last half of its steps."""
+        earlier = self.scores[self.scores[:, 0] <= self.spent / 2, 1]
+        if not len(earlier):
+            return np.inf
+        return float(self.scores[-1, 1] + foresight * max(self.scores[-1, 1] - earlier[-3:].max(), 0))
+
+
+class Scheduler:
+    """
+    Deficit round robin over accounts.
+
+    While the task is unsolved it is a rising bandit: an emitter pays if it is on course to reach the level, or to catch
+    up with the best. After that it pays by how far its nominees lie from the others, for its steps.
+
+    :param emitters: For each emitter's name, its ``weight`` and ``foresight``
+    """
+
+    shares = Shares()
+
+    def __init__(self, emitters: Mapping[str, tuple[float, float]]):
+        self.emitters = emitters
+        self.accounts = {name: Account() for name in (*emitters, TESTS, PILOTS, AUDITS, BASELINE, PROBES)}
+        self._weights = dict.fromkeys(self.accounts, 1.0)
+        self._idle = set(self.accounts)
+        self._credited: frozenset[int] | None = None
+
+    def order(self) -> list[str]:
+        """The accounts in the order in which to offer them a turn. Any that had no use for its last comes early."""
+        credits = {name: account.credit for name, account in self.accounts.items()}
+        return sorted(credits, key=lambda name: (name not in self._idle or credits[name] < 0, -credits[name]))
+
+    def skip(self, name: str) -> None:
+        """An account has nothing to run, so it saves nothing up."""
+        self._idle.add(name)
+        self.accounts[name].credit = min(self.accounts[name].credit, 0)
+
+    def charge(self, name: str, steps: float) -> None:
+        """Move credit for these steps from one account to all that are in use. Charge a guess first, then the rest."""
+        self._idle.discard(name)
+        earning = [other for other, account in self.accounts.items() if other not in self._idle or account.credit < 0]
+        total = sum(self._weights[other] for other in earning)
+        for other in earning:
+            self.accounts[other].credit += steps * self._weights[other] / total
+        account = self.accounts[name]
+        account.credit, account.spent, account.recent = (
+            account.credit - steps,
+            account.spent + steps,
+            account.recent + steps,
+        )
+
+    def note_lengths(self, name: str, lengths: Sequence[int]) -> None:
+        """Learn how long an account's episodes are."""
+        account, mean = self.accounts[name], sum(lengths) / len(lengths)
+        account.length += (mean - account.length) * (len(lengths) / (len(lengths) + 8) if account.length else 1)
+
+    def update(self, outlook: Outlook, plan: Plan | None, n_steps: int) -> None:
+        """Set the shares, after ``n_steps`` more steps."""
+        shares, tests = self.shares, self.shares.tests_while_climbing
+        if plan is not None:
+            self._measure(outlook, n_steps)
+            steps, missing = outlook.progress.steps, plan.n_policies - len(plan.now.members)
+            # With none ready, pilots are what is needed, as long as there is something to try.
+            cost = plan.next_members[2] if len(plan.next_members[0]) else 0 if outlook.spreading_share else np.inf
+            if missing <= 0:
+                tests = shares.tests_after if outlook.spreading_share else tests
+            elif cost * missing <= steps / 2 * bool(outlook.spreading_share) or (
+                outlook.progress.settled() and cost <= 4 * steps
+            ):
+                tests = shares.tests_when_due if outlook.goal_met is not False or outlook.spreading_share > 0.3 else 1
+        weights = {name: self._weight(name, outlook) for name in self.emitters}
+        total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
+        self._weights = {name: weight / total for name, weight in weights.items()} | {
+            TESTS: tests,
+            PILOTS: pilots,
+            AUDITS: shares.audits * (1 + tests + pilots) / (1 if outlook.spreading_share else 3),
+            PROBES: shares.probes * (1 + tests + pilots),
+            BASELINE: shares.baseline,
+        }
+
+    def _measure(self, outlook: Outlook, n_steps: int) -> None:
+        now, fading = outlook.now, 0.5 ** (4 * n_steps / max(outlook.progress.steps, 1))
+        assert now is not None
+        estimates = now.estimates
+        for name in self.emitters:
+            account = self.accounts[name]
+            account.found, account.recent = fading * account.found, fading * account.recent
+            if (leader := estimates.leaders.get(name)) is not None:
+                row, scores = (account.spent, estimates.mean[leader] - estimates.error[leader]), account.scores
+                # The last row is the present one, and the others are a tenth apart.
+                keep = len(scores) < 2 or scores[-1, 0] > 1.1 * scores[-2, 0]
+                account.scores = np.vstack([scores if keep else scores[:-1], row])
+        distinct = outlook.archive.distinct
+        new = np.flatnonzero(np.isin(estimates.tickets, list(distinct - (self._credited or distinct))))
+        for row in new.tolist():
+            others = np.flatnonzero(now.distinct & (np.arange(len(now.distinct)) != row))
+            if (source := now.candidates[row].source) in self.emitters and len(others):
+                self.accounts[source].found += max(now.positions.squared(np.array([row]), others).min(), 0) ** 0.5
+        self._credited = distinct
+
+    def _weight(self, name: str, outlook: Outlook) -> float:
+        (weight, foresight), account, now = self.emitters[name], self.accounts[name], outlook.now
+        if now is None:
+            return weight
+        if outlook.at_ease and outlook.spreading_share > 0.5 and outlook.progress.settled():
+            usual = sum(self.accounts[other].recent for other in self.emitters) / 16 + 1
+            rates = {
+                other: self.accounts[other].found / (self.accounts[other].recent + usual) for other in self.emitters
+            }
+            if most := max(rates.values()):
+                return max(rates[name] / most, self.shares.idle)
+        goal = min(now.level, now.estimates.best_mean)
+        return weight * (1 if account.projection(foresight) >= goal else self.shares.idle)

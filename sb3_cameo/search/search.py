@@ -1,0 +1,363 @@
+"""The loop's two halves: which episodes to run, and what to learn from them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_cameo.archive.archive import Archive
+from sb3_cameo.archive.behaviour import Behaviours
+from sb3_cameo.archive.candidate import ANCHOR, Candidate
+from sb3_cameo.archive.evidence import LENGTH, Evidence
+from sb3_cameo.archive.generator import PROBE_EPISODES, Generator
+from sb3_cameo.archive.standings import Standings
+from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.emitters import DEFAULT_EMITTERS, Chains, Emitter, Setup
+from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.basis import Basis
+from sb3_cameo.policies.batch import Player
+from sb3_cameo.policies.layouts import reshaped
+from sb3_cameo.rollouts import Ending, Job, Transitions
+from sb3_cameo.rollouts.features import Features
+from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.progress import Progress
+from sb3_cameo.search.scheduler import AUDITS, BASELINE, PILOTS, PROBES, TESTS, Scheduler
+from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
+from sb3_cameo.search.tester import Look, Plan
+from sb3_cameo.search.trials import Trial
+from sb3_cameo.search.warm_up import MAX_RANDOM, MIN_RANDOM, Baseline, WarmUp
+
+MAX_POLICIES = 10_000
+# Limits on the number of weights held: by the chains, and by a set of exported policies.
+MAX_CHAIN_WEIGHTS, MAX_SET_WEIGHTS = 2**24, 2**28
+# A turn is about this many env steps, so that the work between turns is small beside them, or this share of the run.
+TURN_STEPS, TURN_SHARE, MAX_TURN = 1200, 0.03, 64
+# That work is in proportion to the archive, so beyond this many candidates turns grow with it.
+SMALL_ARCHIVE = 150
+# The source of a policy that the user gave.
+USER = "user"
+
+
+class Running(NamedTuple):
+    """A trial under way, the account that it is for, and the steps that this has been charged."""
+
+    trial: Trial
+    account: str
+    charged: float
+
+
+class Search:
+    """
+    ``ask`` for jobs and ``tell`` their episodes, in any order and any batches.
+
+    Whatever interrupts it, ``forget_jobs`` leaves it whole.
+
+    :param settings: The user's settings
+    :param actor: The policy's layout. If only its last layer is sampled, it is trained, and the search is around it.
+    :param rng: The only source of randomness
+    :param any_width: Whether emitters may choose other hidden layers
+    """
+
+    def __init__(self, settings: Settings, actor: Actor, rng: np.random.Generator, any_width: bool):
+        if settings.n_chains * actor.n_weights > MAX_CHAIN_WEIGHTS:
+            raise ValueError(
+                f"{settings.n_chains:,} chains of {actor.n_weights:,} weights exceed the limit of "
+                f"{MAX_CHAIN_WEIGHTS:,} sampled weights. Lower n_chains, or net_arch in policy_kwargs."
+            )
+        self.settings, self.actor, self.rng, self.any_width = settings, actor, rng, any_width
+        self.basis = Basis.unit(actor)
+        #: These are empty until the warm-up is over.
+        self.archive: Archive | None = None
+        self.emitters: dict[str, Emitter] = {}
+        self.curiosity: Curiosity | None = None
+        self.trained: Evidence | None = None
+        self.scheduler = Scheduler({})
+        self.progress, self.baseline, self.generator = Progress(), Baseline(), Generator()
+        #: The env's ``reward_threshold``.
+        self.threshold: float | None = None
+        #: A policy that the user has set, to be tried next.
+        self.adopted: Player | None = None
+        #: The members that have had no episode since the env may have changed.
+        self.doubted: set[int] = set()
+        self.last_ticket = ANCHOR
+        #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
+        self.summariser = Summariser()
+        self._warm_up, self._width = WarmUp(), 1
+        self._plan: Plan | None = None
+        self._running: dict[int, Running] = {}
+
+    @property
+    def standings(self) -> Standings | None:
+        """The archive as last judged."""
+        return None if self.archive is None else self.archive.standings
+
+    @property
+    def n_members(self) -> int:
+        """The size of the set."""
+        return 0 if self.standings is None else len(self.standings.members)
+
+    @property
+    def outlook(self) -> Outlook | None:
+        """How the search stands, once the warm-up is over."""
+        if self.archive is None:
+            return None
+        return Outlook(self.archive, self.progress, self.baseline.returns, self.threshold, self._width)
+
+    @property
+    def chains(self) -> Chains | None:
+        """The Metropolis chains over all the sampled weights, if there are any yet."""
+        return next((emitter for emitter in self.emitters.values() if isinstance(emitter, Chains)), None)
+
+    def ask(self, width: int) -> list[Job]:
+        """The next jobs for ``width`` envs."""
+        self._width, jobs = width, list[Job]()
+        idle = width - sum(trial.size - len(trial.episodes) for trial, _, _ in self._running.values())
+        wanted = max(width // 4, idle, 1)
+        if (outlook := self.outlook) is None:
+            if self.actor.last_layer_only:
+                return self._issue(USER, [Trial(self.actor.read(), ticket=ANCHOR) for _ in range(max(2, wanted))])
+            return self._issue(BASELINE, self._random_trials(max(2, wanted)))
+        if (player := self.adopted) is not None:
+            actor = self.actor if player.actor.is_like(self.actor) else player.actor
+            jobs, self.adopted = self._issue(USER, [Trial(player.weights, actor=actor)]), None
+        if (plan := self._current_plan()) is not None:
+            jobs += self._issue(USER, self._looks(plan.urgent(self.doubted), max(wanted, MAX_TURN)))
+        growth = max(1, len(outlook.archive.candidates) / SMALL_ARCHIVE)
+        steps = growth * min(TURN_STEPS, TURN_SHARE * self.progress.steps)
+        for name in self.scheduler.order():
+            if len(jobs) >= wanted:
+                break
+            length = self.scheduler.accounts[name].length or np.inf
+            n_episodes = max(wanted - len(jobs), int(min(steps / length, growth * MAX_TURN)))
+            if trials := self._turn(name, n_episodes, outlook, plan):
+                jobs += self._issue(name, trials)
+            else:
+                self.scheduler.skip(name)
+        if not jobs and not self._running:
+            jobs = self._issue(BASELINE, self._random_trials(wanted))
+        return jobs
+
+    def tell(self, episodes: Sequence[Summary]) -> None:
+        """Learn from finished episodes."""
+        ended: dict[str, list[Trial]] = defaultdict(list)
+        for episode in episodes:
+            if (running := self._running.get(episode.ticket)) is None:
+                continue
+            trial, account, charged = running
+            trial.episodes.append(episode)
+            if account == BASELINE:
+                self.baseline.observe(episode, self.settings.utility.cost_weight)
+            if len(trial.episodes) == trial.size:
+                ended[account].append(self._running.pop(episode.ticket).trial)
+                if account != USER:
+                    self.scheduler.charge(account, trial.steps - charged)
+        self.progress.advance(sum(episode.length for episode in episodes))
+        if self.archive is None:
+            self._warm(episodes)
+        elif episodes:
+            self.archive.witness(*np.array([(episode.total_reward, episode.cost) for episode in episodes]).T)
+            self._learn(self.archive, ended)
+
+    def forget_jobs(self) -> None:
+        """Drop the trials under way."""
+        self._running = {}
+        for emitter in self.emitters.values():
+            emitter.interrupt()
+        if self.archive is not None:
+            self.archive.settle()
+
+    def doubt_members(self) -> None:
+        """Somebody may have changed the env, so run each member again, and the leader."""
+        if (now := self.standings) is not None:
+            leader = [] if now.estimates.leader is None else [now.estimates.leader]
+            self.doubted = set(now.estimates.tickets[[*now.members, *leader]].tolist())
+
+    def doubt_scores(self) -> None:
+        """The env was replaced: the members are run again, and the emitters forget their scores."""
+        self.doubt_members()
+        self.forget_jobs()
+        for emitter in self.emitters.values():
+            emitter.doubt()
+
+    def forget_episodes(self) -> None:
+        """No episode so far holds any more. The policies are kept, and all are judged anew."""
+        if self.archive is not None:
+            self.archive.forget_episodes()
+        self.baseline, self.generator = Baseline(), Generator()
+        self.progress = Progress(steps=self.progress.steps, improved_at=self.progress.steps)
+        for account in self.scheduler.accounts.values():
+            account.scores = account.scores[:0]
+        self.doubt_scores()
+
+    def start(self, features: Features, curiosity: dict[str, Any] | None = None) -> Archive:
+        """Build the parts that need the warm-up's statistics, and return the archive to install."""
+        settings = self.settings
+        self.curiosity = settings.make_curiosity()
+        if self.curiosity is not None:
+            saved = dict(curiosity or {})
+            if saved.pop("kind", None) == type(self.curiosity).__name__:
+                self.curiosity.set_state(saved, features)
+            else:
+                self.curiosity.setup(features, self.rng)
+        behaviours = Behaviours(features, settings.behaviour)
+        setup = Setup(settings, self.basis, behaviours, self.curiosity, self.rng, self.trained, self.any_width)
+        kinds: Any = settings.emitters or (DEFAULT_EMITTERS if settings.fixed_temperature is None else [Chains])
+        emitters = [kind(setup) for kind in kinds if kind.applies(setup)]
+        self.emitters = {emitter.name: emitter for emitter in emitters}
+        if not emitters or len(self.emitters) < len(emitters):
+            raise ValueError(f"At least one of emitters must apply to this model, and no two share a name; got {kinds}")
+        self.scheduler = Scheduler({name: (each.weight, each.foresight) for name, each in self.emitters.items()})
+        self.summariser = Summariser(behaviours)
+        policy_size = sum(parameter.numel() for parameter in self.actor.policy.parameters())
+        capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
+        return Archive(settings.target_return, settings.tolerance, settings.utility, behaviours, capacity)
+
+    def _warm(self, summaries: Sequence[Summary]) -> None:
+        if (inputs := self._warm_up.observe(summaries)) is None:
+            return
+        # Until now it was the model's own policy, which from here on changes to the best one found.
+        self.actor = Actor(reshaped(self.actor.policy, None), self.actor.last_layer_only)
+        features = Features.of(self.actor, inputs)
+        self.basis = Basis.standardising(self.actor, inputs)
+        if self.actor.last_layer_only:
+            self.basis = Basis.around(self.actor, weights := self.actor.read(), inputs)
+            describe = Summariser(Behaviours(features, self.settings.behaviour))
+            self.trained = first_evidence(ANCHOR, weights, describe([summaries[0].episode])[0])
+        archive = self.start(features)
+        archive.witness(*np.array(self._warm_up.outcomes).T)
+        if (trained := self.trained) is not None:
+            archive.offer([self._candidate(USER, Trial(trained.weights, evidence=trained))])
+            archive.settle()
+        # Episodes of the warm-up that are still under way are of no further use.
+        self._running, self.archive = {}, archive
+
+    def _turn(self, name: str, n_episodes: int, outlook: Outlook, plan: Plan | None) -> Sequence[Trial]:
+        """What an account would run now."""
+        if name in self.emitters:
+            return self.emitters[name].ask(n_episodes, outlook)
+        if name == BASELINE:
+            n, unclear = len(self.baseline.rows), plan is not None and not plan.now.open
+            return self._random_trials(n_episodes) if n < MIN_RANDOM or (unclear and n < MAX_RANDOM) else []
+        if plan is None:
+            return []
+        if name == PROBES:
+            if len(plan.now.members) < min(plan.n_policies, 3):
+                return []
+            draws = self.generator.draw(self.rng, plan.now, max(1, n_episodes // PROBE_EPISODES))
+            return [Trial(draw.weights, PROBE_EPISODES, draw.actor) for draw in draws]
+        climbing = not (outlook.spreading_share and outlook.progress.settled())
+        looks = {TESTS: plan.tests(), PILOTS: plan.pilots(self.rng, climbing), AUDITS: plan.audits(self.rng)}[name]
+        trials = self._looks(looks, n_episodes)
+        for trial in trials if name == TESTS else ():
+            assert trial.ticket is not None
+            outlook.archive.nominate(trial.ticket)
+        return trials
+
+    def _current_plan(self) -> Plan | None:
+        if (now := self.standings) is not None and (self._plan is None or self._plan.now is not now):
+            self._plan = Plan(now, self.settings.n_policies, self._width)
+        return self._plan
+
+    def _looks(self, looks: Iterable[Look], n_episodes: int) -> list[Trial]:
+        """Trials of about ``n_episodes`` for the first of these looks whose candidates have none under way."""
+        assert self.standings is not None
+        busy = {trial.ticket for trial, account, _ in self._running.values() if account not in self.emitters}
+        trials = []
+        for row, size in looks:
+            if (candidate := self.standings.candidates[row]).ticket not in busy:
+                trials.append(Trial(candidate.evidence.weights, size, candidate.actor, candidate.ticket))
+                busy.add(candidate.ticket)
+                if (n_episodes := n_episodes - size) <= 0:
+                    break
+        return trials
+
+    def _random_trials(self, n: int) -> list[Trial]:
+        basis = replace(self.basis, origin=np.zeros(self.actor.n_weights), gain=1.0)
+        return [Trial(row) for row in basis.to_weights(self.settings.prior.initial(self.rng, (n, len(basis.origin))))]
+
+    def _issue(self, account: str, trials: Sequence[Trial]) -> list[Job]:
+        jobs, length = [], 0.0
+        if account != USER:
+            length = self.scheduler.accounts[account].length
+            self.scheduler.charge(account, length * sum(trial.size for trial in trials))
+        for trial in trials:
+            self.last_ticket += 1
+            trial.ticket = self.last_ticket if trial.ticket is None else trial.ticket
+            self._running[self.last_ticket] = Running(trial, account, length * trial.size)
+            seed = 0 if trial.noise is None else int(self.rng.integers(2**31))
+            player = Player(trial.actor or self.actor, trial.weights, trial.noise, seed)
+            jobs += [Job(self.last_ticket, player, trial.floor, trial.patience)] * trial.size
+        return jobs
+
+    def _learn(self, archive: Archive, ended: dict[str, list[Trial]]) -> None:
+        """Tell the emitters, then verify."""
+        if not ended or (outlook := self.outlook) is None:
+            return
+        changed, found, before = False, [], self.standings
+        for account, trials in ended.items():
+            if account != USER:
+                self.scheduler.note_lengths(account, [episode.length for trial in trials for episode in trial.episodes])
+            for trial in trials:
+                assert trial.ticket is not None
+                if account in (TESTS, PILOTS, AUDITS) or (account == USER and outlook.holds(trial.ticket)):
+                    changed |= archive.add_episodes(trial.ticket, *_columns(trial.episodes))
+                    trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.ticket)) else None
+                    self.doubted.discard(trial.ticket)
+                else:
+                    trial.evidence = _evidence(trial.ticket, trial)
+                    found.append((account, trial))
+        paths = [trial.evidence.path for account, trial in found if trial.evidence and account in self.emitters]
+        if self.curiosity is not None and paths:
+            self.curiosity.update(Transitions.join(paths))
+        everyone = [trial for trials in ended.values() for trial in trials]
+        for name, emitter in self.emitters.items():
+            emitter.observe(everyone, outlook)
+            if name in ended:
+                emitter.tell(ended[name], outlook)
+        for trial in ended.get(PROBES, ()) if before is not None else ():
+            assert trial.evidence is not None and before is not None
+            self.generator.observe(trial.evidence.values(self.settings.utility), before.level)
+
+        if changed:
+            return self.forget_episodes()
+        if BASELINE in ended or archive.random.error == np.inf:
+            archive.random = self.baseline.play
+        archive.offer([self._candidate(account, trial) for account, trial in found if _is_candidate(account, trial)])
+        archive.settle(prune=True)
+        if (now := archive.standings) is not None:
+            self.doubted &= archive.candidates.keys()
+            step = max(archive.tolerance, 0.01) * archive.gap / 2
+            if archive.target is not None:
+                # Above a target, a rise counts by how much it shortens the tests.
+                step = max(step, (self.progress.best - archive.target) / 4)
+            self.progress.update(now, step)
+        n_steps = sum(trial.steps for trial in everyone)
+        self.scheduler.update(replace(outlook), self._current_plan(), n_steps)
+
+    def _candidate(self, source: str, trial: Trial) -> Candidate:
+        evidence, utility = trial.evidence, self.settings.utility
+        assert evidence is not None
+        promise = float(evidence.values(utility).mean())
+        length = float(evidence.outcomes[:, LENGTH].mean())
+        return Candidate(evidence.emptied(), trial.actor or self.actor, utility, source, promise, length)
+
+
+def _columns(episodes: Sequence[Summary]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([episode.outcome for episode in episodes]), np.array([episode.behaviour for episode in episodes])
+
+
+def _evidence(ticket: int, trial: Trial) -> Evidence:
+    """The trial's evidence, with its episodes."""
+    if trial.evidence is not None:
+        return trial.evidence.extended(*_columns(trial.episodes))
+    first, *rest = trial.episodes
+    evidence = first_evidence(ticket, trial.weights, first)
+    return evidence.extended(*_columns(rest)) if rest else evidence
+
+
+def _is_candidate(account: str, trial: Trial) -> bool:
+    whole = all(episode.ending != Ending.ABANDONED for episode in trial.episodes)
+    return whole and trial.noise is None and account not in (BASELINE, PROBES)
