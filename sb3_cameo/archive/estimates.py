@@ -72,7 +72,7 @@ class Estimates:
 
     @cached_property
     def hidden_losses(self) -> np.ndarray:
-        """The mean loss that each has yet to show. It keeps policies that buy return with a rare loss from the tests."""
+        """The mean loss that each has yet to show. It keeps those that buy return with a rare loss from the tests."""
         losses, rows = np.zeros(len(self.count)), np.flatnonzero(self.count < NEIGHBOURHOOD)
         medians, counts, shortfalls = np.vstack([self.history[self.count > 1], self._past]).T
         if shortfalls.max(initial=0) > 0 and len(rows):

@@ -91,4 +91,4 @@ def unpack_evidence(packed: dict[str, Any]) -> list[Evidence]:
 
 def split(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
     """Cut rows into runs of these sizes."""
-    return np.split(rows, np.cumsum(sizes)[:-1])
+    return np.split(rows, np.cumsum(sizes, dtype=int))[:-1]
