@@ -208,6 +208,11 @@ class Archive:
         useful = now.distinct | (estimates.streak > 0) & estimates.nominated
         # A veteran waits for its verdict, however long the queue.
         useful |= estimates.veteran & ((estimates.count == 0) | hopeful & ~now.sure_of(1))
+        if (reference := estimates.reference) is not None:
+            # A level that rests on fewer episodes than a nominee has may well come down again.
+            overtaken = estimates.mean >= [candidate.level for candidate in now.candidates]
+            useful |= overtaken & (now.margin < 0) & (estimates.count > estimates.count[reference])
+            useful[reference] = True
         useful[[index for index in (estimates.anchor, *estimates.leaders.values()) if index is not None]] = True
         useful[np.concatenate([*now.queues, now.contenders])] = True
         return useful

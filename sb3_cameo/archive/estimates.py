@@ -85,11 +85,11 @@ class Estimates:
             losses[rows] = (usual - taken.sum(1) * self.history[rows, 2] / self.divisor[rows]) / NEIGHBOURHOOD
         return np.maximum(losses, 0)
 
-    @property
+    @cached_property
     def reference(self) -> int | None:
-        """The candidate to which a level without a target is relative: the trained policy, or else the leader."""
+        """What a level without a target is relative to: the trained policy, or the leader net of hidden losses."""
         if self.anchor is None:
-            return self.leader
+            return None if self.leader is None else int((self._low - self.hidden_losses).argmax())
         return self.anchor if self.count[self.anchor] >= MIN_EPISODES else None
 
     def gap(self, random: RandomPlay) -> float:
