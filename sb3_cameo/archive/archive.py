@@ -178,9 +178,10 @@ class Archive:
             was, distinct[index] = distinct[index], False
             twins = now.positions.twins(index, np.flatnonzero(distinct))
             if was:
-                # Only plain evidence parts it from its place, and then only to one with a better claim.
-                close = now.positions.squared(np.array([index]), twins)[0] <= now.positions.radius**2
-                twins = twins[close & (now.evidence[twins] >= now.evidence[index])]
+                # Only plain evidence shows two that have their places to be one, and the better claim then stays.
+                twins = twins[now.positions.squared(np.array([index]), twins)[0] <= now.positions.radius**2]
+                if (now.evidence[twins] < now.evidence[index]).all() and estimates.anchor not in twins:
+                    distinct[twins], twins = False, twins[:0]
             elif self._replaces(now, index, twins):
                 distinct[twins], twins = False, twins[:0]
             distinct[index] = not len(twins) or index == estimates.anchor

@@ -47,7 +47,9 @@ class Positions:
             return np.zeros((len(rows), 0))
         noise = self.noise[rows, None] + self.noise[others]
         distances = squared_distances(self.points[rows], self.points[others])
-        return distances - noise * (1 + doubt * np.sqrt(2 / self._degrees))
+        # Wilson and Hilferty's quantile of a chi-square. Noise in few directions has a long tail.
+        spread = np.sqrt(2 / 9 / self._degrees)
+        return distances - noise * np.where(doubt, (1 - spread**2 + doubt * spread) ** 3, 1)
 
     def guess(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """By how much squared distances exceed the radius, shrunk by their noise. It suits a few episodes."""
