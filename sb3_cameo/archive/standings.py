@@ -122,8 +122,8 @@ class Standings:
             gaps = positions.guess(rows, others)
         among, gaps = gaps[:, len(known) :], gaps[:, : len(known)].min(1, initial=np.inf)
         # The leader is wanted however like another it is, and so is one that has been shown to differ.
-        wanted = self.distinct[rows] | np.isin(rows, [estimates.leader, estimates.anchor])
-        least, costs, order = np.where(wanted, positions.radius**2, 0), costs[rows], []
+        wanted = self.distinct[rows] | (rows == estimates.leader) | (rows == estimates.anchor)
+        least, costs, order = np.where(wanted, positions.radius**2, 0), costs[rows], list[int]()
         while len(order) < min(QUEUE, len(rows)):
             worth = np.clip(gaps, least, 1e6) / costs
             if worth[pick := int(worth.argmax())] <= 0:

@@ -79,7 +79,7 @@ class Actor:
         self.tabular = self.indexed and not last_layer_only
         self._first_state = int(space.start) if isinstance(space, spaces.Discrete) else 0
         if self.indexed and last_layer_only:
-            self._trunk.insert(0, lambda states: np.float32(states[..., None] == np.arange(self.n_inputs)))
+            self._trunk.insert(0, lambda states: (states[..., None] == np.arange(self.n_inputs)).astype(np.float32))
             self.has_trunk = True
 
     def __reduce__(self) -> tuple[Any, ...]:

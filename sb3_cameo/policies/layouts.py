@@ -18,6 +18,7 @@ def reshape(policy: CameoPolicy, net_arch: list[int]) -> None:
     if net_arch != policy.net_arch:
         old = policy.action_net
         first, last = old[0], old[2 * len(policy.net_arch)]
+        assert isinstance(first, nn.Linear) and isinstance(last, nn.Linear)
         with th.random.fork_rng(devices=[]):
             modules = create_mlp(first.in_features, last.out_features, net_arch, policy.activation_fn)
         policy.action_net = nn.Sequential(*modules, *old[2 * len(policy.net_arch) + 1 :]).to(policy.device).eval()
@@ -45,6 +46,5 @@ def become(policy: BasePolicy, player: Player) -> None:
 
 def net_arch_of(state: dict[str, Any]) -> list[int]:
     """The hidden layers of the ``CameoPolicy`` that has this ``state_dict``."""
-    return [len(value) for name, value in state.items() if name.startswith("action_net.") and name.endswith(".bias")][
-        :-1
-    ]
+    biases = [value for name, value in state.items() if name.startswith("action_net.") and name.endswith(".bias")]
+    return [len(bias) for bias in biases[:-1]]

@@ -41,7 +41,7 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
     inherited = {
         "tickets": [entries[row].ticket for row in members],
         "n_episodes": [len(entries[row].outcomes) for row in members],
-        "outcomes": np.concatenate([entries[row].outcomes for row in members] or [[]]),
+        "outcomes": np.concatenate([entries[row].outcomes for row in members] or [np.zeros(0)]),
         "behaviours": behaviours[members],
         "places": places,
     }
@@ -140,7 +140,7 @@ def _orders(
     cost = (
         cost + 2.2 * np.sqrt(cost_squares + cost_squares.sum() / (counts.sum() + len(entries) - len(tested))) / counts
     )
-    first = np.lexsort((mean[rows], [entries[row].ticket == ANCHOR for row in members]))[-1]
+    first = np.lexsort((mean[rows], np.array([entries[row].ticket == ANCHOR for row in members])))[-1]
     orders = (
         farthest_first((raw / scale)[members], [int(first)], len(members)),
         np.argsort(-mean[rows], kind="stable"),

@@ -114,7 +114,7 @@ def _dump_archive(archive: Archive, candidates: Sequence[Candidate], layouts: di
         "inherited": {
             "tickets": [each.ticket for each in candidates if each.inherited is not None],
             "n_episodes": [len(each.outcomes) for each in inherited],
-            "outcomes": np.concatenate([each.outcomes for each in inherited] or [[]]),
+            "outcomes": np.concatenate([each.outcomes for each in inherited] or [np.zeros(0)]),
             "behaviours": [each.behaviour for each in inherited],
             "places": [each.places for each in inherited],
         },
