@@ -53,27 +53,27 @@ def import_seconds() -> list[float]:
 def trained(env_id: str) -> CAMEO:
     """A model with a few verified policies. The target is a low one, since only their shapes matter here."""
     model = CAMEO("MlpPolicy", env_id, target_return=TARGETS[env_id], seed=0)
-    while model._sampler.n_members < 5:
+    while model._search.n_members < 5:
         model.learn(10_000, reset_num_timesteps=False)
     return model
 
 
 def fill(model: CAMEO, size: int) -> CAMEO:
     """Replace the model's set by ``size`` jittered copies of its members."""
-    archive, now, rng = model._sampler.archive, model._sampler.standings, np.random.default_rng(0)
+    archive, now, rng = model._search.archive, model._search.standings, np.random.default_rng(0)
 
     def jitter(values: np.ndarray) -> np.ndarray:
         return (values + rng.normal(0, 0.01, values.shape)).astype(values.dtype)
 
-    archive.entries = {}
+    archive.candidates = {}
     for ticket, index in enumerate(islice(cycle(now.members), size), 1):
-        old = now.entries[index].evidence
+        old = now.candidates[index].evidence
         new = replace(old, ticket=ticket, weights=jitter(old.weights), behaviour=jitter(old.behaviour))
-        archive.entries[ticket] = replace(now.entries[index], evidence=new)
-    archive.admitted = frozenset(archive.entries)
+        archive.candidates[ticket] = replace(now.candidates[index], evidence=new)
+    archive.distinct = frozenset(archive.candidates)
     archive.settle()
-    if model._sampler.n_members != size:
-        raise RuntimeError(f"Only {model._sampler.n_members} of the {size} copies count as members.")
+    if model._search.n_members != size:
+        raise RuntimeError(f"Only {model._search.n_members} of the {size} copies count as members.")
     return model
 
 

@@ -20,7 +20,7 @@ from benchmarks.paper import SEEDS, StopAfter, print_table, spread
 from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, Bootstrap, CrankNicolson, ExpReturn, MeanReturn, Proposal, RandomWalk
 from sb3_cameo.analysis import diagnostics
-from sb3_cameo.search import chains
+from sb3_cameo.emitters import chains
 
 TEMPERATURE = 2.0
 N_CHAINS = 32
@@ -89,7 +89,7 @@ class Case:
     :param problem: A key of ``PROBLEMS``
     :param arguments: Further arguments of ``CAMEO``
     :param n_envs: Envs that run side by side
-    :param patches: Names of ``sb3_cameo.search.chains`` to replace, so as to break it
+    :param patches: Names of ``sb3_cameo.emitters.chains`` to replace, so as to break it
     """
 
     problem: str
@@ -148,7 +148,7 @@ def _cell_shares(model: CAMEO, positions: np.ndarray) -> np.ndarray:
 
     Behaviour alone would miss an error that only rescales the weights, as a dropped Hastings term does.
     """
-    basis, n_states, n_actions = model._sampler.chains.basis, model.observation_space.n, model.action_space.n
+    basis, n_states, n_actions = model._search.basis, model.observation_space.n, model.action_space.n
     states = np.broadcast_to(np.arange(n_states), (len(positions), n_states))
     actions = basis.actor.outputs(basis.to_weights(positions), states).argmax(-1)
     is_long = np.square(positions).sum(1) > positions.shape[1] - 2 / 3
@@ -159,7 +159,7 @@ def _cell_shares(model: CAMEO, positions: np.ndarray) -> np.ndarray:
 
 def density(model: CAMEO, problem: str) -> np.ndarray:
     """The mass of f in each cell: the prior's, from independent draws, times the utility, by dynamic programming."""
-    rng, n_weights, env = np.random.default_rng(0), model._sampler.actor.n_weights, TableEnv(*PROBLEMS[problem])
+    rng, n_weights, env = np.random.default_rng(0), model._search.actor.n_weights, TableEnv(*PROBLEMS[problem])
     batches = (rng.standard_normal((N_PRIOR_DRAWS // 20, n_weights)) for _ in range(20))
     mass = np.mean([_cell_shares(model, positions) for positions in batches], 0)
     n_averaged = 1 if model.utility is None or isinstance(model.utility, ExpReturn) else model.utility.n_episodes or 1
@@ -227,8 +227,7 @@ def report_search(budget: int = 60_000) -> None:
             sizes = []
             for seed in SEEDS:
                 model = CAMEO("MlpPolicy", TASKS[name].make(), target_return=target, bootstrap=bootstrap, seed=seed)
-                now = model.learn(budget, log_interval=None)._sampler.standings
-                sizes.append(0 if now is None else len(now.members))
+                sizes.append(model.learn(budget, log_interval=None)._search.n_members)
             rows.append({"Task": name, "Screen": "on" if bootstrap else "off", "Verified policies": spread(sizes)})
     print_table(rows)
 

@@ -49,7 +49,8 @@ class StopAfter(BaseCallback):
         self.n_iterations = n_iterations
 
     def _on_step(self) -> bool:
-        return min(self.model._sampler.chains.trace.iterations) < self.n_iterations  # type: ignore[attr-defined]
+        chains = self.model._search.chains  # type: ignore[attr-defined]
+        return chains is None or min(chains.trace.iterations) < self.n_iterations
 
 
 def cached(path: Path, compute: Callable[[], dict[str, Any]]) -> Run:

@@ -17,7 +17,8 @@ class Cue(gym.Env):
     """
     Each step shows one of two cues, and pays 1 for an action of the cue's parity.
 
-    Four policies get the best return, ``length``. ``length=None`` never ends.
+    Four policies get the best return, ``length``. They behave differently, since the observation that ends an episode
+    shows the action taken at each cue. ``length=None`` never ends.
     """
 
     def __init__(self, length=LENGTH, scale=1.0):
@@ -28,7 +29,7 @@ class Cue(gym.Env):
         self.seeds = []
 
     def observe(self):
-        return CUES[self.cue].copy()
+        return 5 * (self.taken // 2) if self.time == self.length else CUES[self.cue].copy()
 
     def pay(self, action):
         return self.scale * float(action % 2 == self.cue)
@@ -39,12 +40,12 @@ class Cue(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.seeds += [] if seed is None else [seed]
-        self.time = 0
+        self.time, self.taken = 0, np.zeros(2, np.float32)
         self.cue = self.draw()
         return self.observe(), {}
 
     def step(self, action):
-        reward = self.pay(action)
+        reward, self.taken[self.cue] = self.pay(action), np.ravel(action)[0]
         self.n_steps, self.time = self.n_steps + 1, self.time + 1
         self.cue = self.draw()
         return self.observe(), reward, self.time == self.length, False, {}

@@ -28,6 +28,9 @@ class Counting(Curiosity):
         ("target_return", "high"),
         ("tolerance", -0.1),
         ("tolerance", 2),
+        ("n_policies", 0),
+        ("emitters", []),
+        ("emitters", ["gradient"]),
         ("n_chains", 0),
         ("n_chains", 2.5),
         ("n_chains", True),
@@ -96,7 +99,7 @@ def test_the_set_is_never_padded(seed):
 
 def test_an_unmet_target_gives_the_target_the_best_return_and_advice():
     model = CAMEO("MlpPolicy", Cue(), target_return=LENGTH + 1, seed=0).learn(8000)
-    with pytest.raises(ValueError, match=r"target_return=11: the best has [\d.]+\. Learn for longer"):
+    with pytest.raises(ValueError, match=r"target_return=11\..* the best return is [\d.]+, .* Learn for longer"):
         model.sample_policies()
 
 

@@ -46,7 +46,7 @@ def test_an_env_that_ignores_its_seed():
 def test_rare_catastrophes_are_found_out(target_return):
     model = CAMEO("MlpPolicy", make_vec_env(Catastrophe, 4), target_return=target_return, seed=0)
     sets = []
-    for _ in range(12):
+    for _ in range(16):
         if set_size(model.learn(5000, reset_num_timesteps=False)):
             sets.append([choices(policy) for policy in model.sample_policies()])
     assert sets and all(members == [(0, 1)] for members in sets)
@@ -60,10 +60,10 @@ def test_the_unit_of_reward_does_not_matter(scale):
 
 
 @pytest.mark.parametrize("reward", [0.0, -3.0])
-def test_with_constant_rewards_every_policy_is_optimal(reward):
+def test_with_constant_rewards_every_policy_meets_that_target(reward):
     env = Cue()
     env.pay = lambda action: reward
-    model = learn_until(CAMEO("MlpPolicy", env, seed=0), lambda model: set_size(model) >= 3)
+    model = solve(env, n=3, target_return=reward * LENGTH)
     assert {record.mean_return for record in model.records()} == {reward * LENGTH}
     assert all(np.isfinite(policy.parameters_to_vector()).all() for policy in model.sample_policies())
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from sb3_cameo import MlpPolicy
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.batch import ACROSS_MIN_WIDTH
+from sb3_cameo.policies.dense import ACROSS_MIN_WIDTH
 
 VECTOR = spaces.Box(-3, 3, (3,), np.float64)
 CASES = [
@@ -32,8 +32,8 @@ def test_each_row_acts_as_its_own_policy(observation_space, action_space, kwargs
     observations = np.array([observation_space.sample() for _ in range(width)])
     first = batch.act(actor.encode(observations))
     untouched = first.copy()
-    batch.set(0, weights[0])
-    batch.set(np.arange(1, width), weights[1:])
+    for row, vector in enumerate(weights):
+        batch.set(row, vector)
     actions = batch.act(actor.encode(observations))
     assert np.array_equal(first, untouched) and actions.flags.c_contiguous
     assert all(np.asarray(action) in action_space for action in actions)

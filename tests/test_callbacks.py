@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_cameo import CAMEO
+from sb3_cameo import CAMEO, UnsolvedWarning
 from tests.envs import LENGTH, Cue, Faulty, learn_until, set_size, solve, solves_cue, weights
 
 SEARCH_KEYS = {"train/acceptance_rate", "train/temperature", "train/curiosity_error"}
@@ -186,9 +186,10 @@ def test_logs_reach_every_format(tmp_path):
 
 def test_logs_before_any_episode_and_success_rate(tmp_path, capsys):
     env = Faulty(LENGTH, lambda *result: (*result[:4], {"is_success": True}))
-    model = CAMEO("MlpPolicy", env, tensorboard_log=str(tmp_path), verbose=1, seed=0).learn(3)
+    with pytest.warns(UnsolvedWarning, match="it used its budget"):
+        model = CAMEO("MlpPolicy", env, tensorboard_log=str(tmp_path), verbose=1, seed=0).learn(3)
     printed = capsys.readouterr().out
-    assert "total_timesteps" in printed and "ep_rew_mean" not in printed and "it used its budget" in printed
+    assert "total_timesteps" in printed and "ep_rew_mean" not in printed
     model.learn(LENGTH, reset_num_timesteps=False)
     assert EventAccumulator(str(tmp_path / "CAMEO_1")).Reload().Scalars("rollout/success_rate")[-1].value == 1
     capsys.readouterr()

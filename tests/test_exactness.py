@@ -5,7 +5,6 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
-from sb3_cameo.search.chains import BURN_IN, Draw
 from torch import nn
 
 from benchmarks.exactness import (
@@ -21,8 +20,9 @@ from benchmarks.exactness import (
     learn,
 )
 from benchmarks.paper import StopAfter
-from sb3_cameo import CAMEO, Bootstrap, LinearPolicy, RandomWalk
+from sb3_cameo import CAMEO, Bootstrap, LinearPolicy, RandomWalk, UniformPrior
 from sb3_cameo.analysis import diagnostics
+from sb3_cameo.emitters.chains import BURN_IN
 
 
 def exact_model(env, policy="MlpPolicy", **arguments):
@@ -55,13 +55,19 @@ def test_sampled_policies_are_the_draws_and_match_the_closed_form():
 
 
 def test_any_prefix_of_the_draws_is_spread_over_the_run():
-    chains = exact_model("CartPole-v1", n_chains=1)._sampler.chains
-    for iteration in range(BURN_IN + 200):
-        chains.trace.record(0, Draw(iteration, 0, np.nan))
-    order = chains.sample(None)
-    assert order[0] == BURN_IN + 199 and sorted(order) == list(range(BURN_IN, BURN_IN + 200))
-    for n in (2, 3, 10, 50):
-        assert chains.sample(n) == order[:n] and np.diff(sorted(order[:n])).min() >= 200 / n / 2
+    def draws(n=None):
+        return [policy.parameters_to_vector().tobytes() for policy in model.sample_policies(n, "chain")]
+
+    # Every arm pays the same and the prior is flat, so each iteration has weights of its own.
+    arguments = {"n_chains": 1, "prior": UniformPrior(), "moves": [RandomWalk((0.1,))]}
+    model, in_order = exact_model(TableEnv([[[(0, 0)], [(0, 0)]]], 1), **arguments), []
+    for n_iterations in range(BURN_IN + 1, BURN_IN + 65):
+        model.learn(10**9, StopAfter(n_iterations), None, reset_num_timesteps=False)
+        in_order += draws(1)
+    order = [in_order.index(draw) for draw in draws()]
+    assert order[0] == 63 and sorted(order) == list(range(64))
+    for n in (2, 3, 10):
+        assert draws(n) == draws()[:n] and np.diff(sorted(order[:n])).min() >= 64 / n / 2
 
 
 def test_no_draws_during_burn_in():
@@ -74,7 +80,7 @@ def test_nothing_adapts_after_burn_in():
         return [chains.mixtures[0].probabilities(), chains.bootstrap.state["coefficients"], chains.basis.factors]
 
     model = learn(Case("MDP", {"n_chains": 4, "bootstrap": Bootstrap()}, n_envs=6), BURN_IN, seed=0)
-    chains = model._sampler.chains
+    chains = model._search.chains
     before = snapshot()
     assert np.ptp(before[0]) > 0 and before[1].any()
     model.learn(10**9, StopAfter(BURN_IN + 50), reset_num_timesteps=False)

@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_cameo import CAMEO
+from sb3_cameo.emitters import AdaptiveChains
 from tests.envs import CUES, Cue, Match, choices, learn_until, set_size, solves_cue
 
 SMALL = {"buffer_size": 10}
@@ -89,7 +90,7 @@ def test_the_sources_normalisation_is_copied_and_not_frozen(same_wrapper):
         assert (policy.predict(env.normalize_obs(CUES))[0] % 2).tolist() == [0, 1]
 
 
-def test_only_the_last_layer_of_a_cnn_is_sampled():
+def test_chains_sample_only_the_last_layer_of_a_cnn():
     images = np.zeros((2, 36, 36, 1), np.uint8)
     images[0, :18] = images[1, 18:] = 255
 
@@ -97,8 +98,11 @@ def test_only_the_last_layer_of_a_cnn_is_sampled():
         return Match(spaces.Box(0, 255, (36, 36, 1), np.uint8), images)
 
     source = PPO("CnnPolicy", make(), seed=0)
-    model = learn_until(CAMEO.from_model(source, make(), target_return=9.5, seed=0), set_size)
-    assert model._sampler.actor.n_weights == (512 + 1) * 2
+    model = learn_until(
+        CAMEO.from_model(source, make(), target_return=9.5, emitters=[AdaptiveChains], seed=0), set_size
+    )
+    ours, theirs = model.policy.features_extractor.state_dict(), source.policy.features_extractor.state_dict()
+    assert all(map(th.equal, ours.values(), theirs.values(), strict=True))
     assert model.predict(images)[0].tolist() == [0, 1]
 
 

@@ -8,7 +8,7 @@ from tests.envs import Cue, Flipped, learn_until, solve, solves_cue, weights
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("generate") / "model.zip"
-    learn_until(solve(n=3), lambda model: len(model._sampler.generator.successes) >= 8).save(path)
+    learn_until(solve(n=3), lambda model: len(model._search.generator.successes) >= 8).save(path)
     return path
 
 
@@ -25,7 +25,7 @@ def test_unverified_policies_need_no_env_and_come_with_their_success_rate(saved)
 
 def test_verified_policies_all_solve_and_their_steps_are_counted(saved):
     model = CAMEO.load(saved, env := Cue())
-    model._sampler.generator.spread = 30.0  # so that many draws fail
+    model._search.generator.spread = 30.0  # so that many draws fail
     assert not all(map(solves_cue, model.generate_policies(30, verify=False)))
     before, members = model.num_timesteps, weights(model)
     policies = model.generate_policies(5)

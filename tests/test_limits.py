@@ -5,7 +5,7 @@ import pytest
 
 from sb3_cameo import CAMEO
 from sb3_cameo.rollouts import envs
-from sb3_cameo.search import sampler
+from sb3_cameo.search import search
 from tests.envs import Cue, learn_until, set_size
 
 
@@ -15,7 +15,7 @@ def test_too_many_weights_are_refused_with_what_to_lower():
 
 
 def test_the_set_stops_growing_at_its_limit(monkeypatch):
-    monkeypatch.setattr(sampler, "MAX_POLICIES", 8)
+    monkeypatch.setattr(search, "MAX_POLICIES", 8)
     # Any of the 16 ways to act will do.
     model = learn_until(CAMEO("MlpPolicy", Cue(scale=0), target_return=-1, seed=0), lambda model: set_size(model) >= 8)
     assert set_size(model.learn(5000)) == 8

@@ -190,7 +190,7 @@ def test_learning_replaces_poor_parameters_with_the_best_verified_ones(tmp_path)
     assert solves_cue(model.learn(100))
 
 
-def test_a_new_extractor_voids_every_verdict_and_bad_parameters_change_nothing():
+def test_a_new_extractor_leaves_the_set_alone_and_bad_parameters_change_nothing():
     model = solve(policy_kwargs=CUSTOM)
     before = weights(model)
     other = CAMEO("MlpPolicy", Cue(), policy_kwargs=CUSTOM, seed=5).get_parameters()["policy"]
@@ -199,8 +199,8 @@ def test_a_new_extractor_voids_every_verdict_and_bad_parameters_change_nothing()
             model.set_parameters({"policy": other | {"action_net.0.bias": bias}})
         assert weights(model) == before
     model.set_parameters({"policy": other})
-    assert set_size(model) == 0
-    assert all(map(solves_cue, learn_until(model, set_size).sample_policies()))
+    assert weights(model) == before and all(map(solves_cue, model.sample_policies()))
+    assert all(map(solves_cue, model.learn(500).sample_policies()))
 
 
 def test_predict_takes_single_observations_and_batches():

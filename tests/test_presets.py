@@ -12,7 +12,7 @@ from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, Bootstrap, BoundingPrior, ForwardModel, Transitions, presets
 from sb3_cameo.analysis import diagnostics
 from sb3_cameo.analysis.oracle import TabularOracle
-from sb3_cameo.search.trials import Purpose
+from sb3_cameo.emitters import Chains
 
 GRID = "sb3_cameo/Gridworld-v0"
 
@@ -28,12 +28,12 @@ def test_algorithm_2_without_its_additions_is_algorithm_1():
 @pytest.mark.parametrize("prior, bootstrap, curiosity", list(itertools.product([False, True], repeat=3)))
 def test_each_part_switches_alone_and_draws_carry_their_own_returns(prior, bootstrap, curiosity):
     model = learn(GRID, presets.algorithm_2(prior=prior, bootstrap=bootstrap, curiosity=curiosity, n_episodes=1), 25)
-    chains, trace = model._sampler.chains, diagnostics.trace(model, include_burn_in=True)
+    chains, trace = model._search.chains, diagnostics.trace(model, include_burn_in=True)
     assert isinstance(model.prior, BoundingPrior) == prior
     assert (chains.bootstrap is not None) == bootstrap
     assert np.isfinite(trace.novelty).all() == curiosity
     np.testing.assert_array_equal(np.diff(trace.accepted[0]), np.diff(trace.positions[0], axis=0).any(1))
-    oracle, actor = TabularOracle(GRID), model._sampler.actor
+    oracle, actor = TabularOracle(GRID), model._search.actor
     truth = [oracle.evaluate(actor.export(draw.evidence.weights)).mean for _, draw in chains.trace.kept[0]]
     np.testing.assert_array_equal(trace.returns[0], truth)
 
@@ -41,12 +41,15 @@ def test_each_part_switches_alone_and_draws_carry_their_own_returns(prior, boots
 @pytest.mark.parametrize("bootstrap, episodes", [(False, 2 * 3 * 20), (True, 3 + 3 * 20)])
 def test_the_bootstrap_runs_one_policy_an_iteration_instead_of_two(bootstrap, episodes):
     arguments = presets.algorithm_2(prior=False, bootstrap=bootstrap, curiosity=False, n_episodes=3)
-    model = CAMEO("MlpPolicy", TableEnv(*PROBLEMS["MDP"]), seed=0, **arguments)
-    chains, judged = model._sampler.chains, []
-    judge = chains.judge
-    chains.judge = lambda trials: judged.extend(trials) or judge(trials)
-    model.learn(10**9, StopAfter(20), None)
-    last = [index for index, trial in enumerate(judged) if trial.purpose is Purpose.CANDIDATE][19]
+    judged = []
+
+    class Watched(Chains):
+        def tell(self, trials, outlook):
+            judged.extend(trials)
+            super().tell(trials, outlook)
+
+    learn(TableEnv(*PROBLEMS["MDP"]), arguments | {"emitters": [Watched]}, 20)
+    last = [index for index, trial in enumerate(judged) if trial.threshold is not None][19]
     assert sum(len(trial.episodes) for trial in judged[: last + 1]) == episodes
 
 
@@ -60,14 +63,15 @@ def test_algorithm_1_climbs():
 def test_the_bootstrap_with_box_actions(decides, temperature):
     arguments = {"bootstrap": Bootstrap(decides=decides), "temperature": temperature, "n_chains": 2}
     model = learn(gym.make("Pendulum-v1", max_episode_steps=10), arguments, 15)
-    critic, state = model._sampler.chains.bootstrap, model._sampler.chains.states[0]
+    chains = model._search.chains
+    critic, state = chains.bootstrap, chains.states[0]
     assert critic.gain(state.weights, state.path, state.weights) == 0
     assert 0 < abs(critic.gain(state.weights, state.path, state.weights + 0.1)) < np.inf
 
 
 def test_the_bootstrap_prefers_the_candidate_that_leans_to_the_better_arm():
     model = learn(TableEnv(*PROBLEMS["bandit"]), {"temperature": 10.0, "bootstrap": Bootstrap(), "curiosity": None}, 20)
-    chains = model._sampler.chains
+    chains = model._search.chains
     held = {draw.evidence.path.actions[0]: draw.evidence for kept in chains.trace.kept for _, draw in kept}
     assert chains.bootstrap.gain(held[0].weights, held[0].path, held[2].weights) > 0
     assert chains.bootstrap.gain(held[2].weights, held[2].path, held[0].weights) < 0
@@ -77,7 +81,7 @@ def test_the_forward_model_learns_only_what_it_sees_and_resumes_exactly():
     def steps(states, action, shift):
         return Transitions(states, np.full(2, action), np.zeros(2), states + shift, np.zeros(2, bool))
 
-    features = learn(GRID, presets.algorithm_2(), 1)._sampler.chains.curiosity.features
+    features = learn(GRID, presets.algorithm_2(), 1).curiosity.features
     seen, unseen = steps(np.array([0, 1]), 1, 1), steps(np.array([6, 10]), 2, 4)
     curiosity, resumed = ForwardModel(reward_weight=3.0), ForwardModel()
     curiosity.setup(features, np.random.default_rng(0))

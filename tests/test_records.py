@@ -18,12 +18,15 @@ def test_a_record_holds_the_figures_of_its_episodes():
     assert result.std_return == pytest.approx(math.sqrt(35))
 
 
-@pytest.mark.parametrize("n, quantile", [(2, 12.706), (4, 3.182), (5, 2.776), (11, 2.228), (101, 1.984)])
-def test_the_interval_is_students(n, quantile):
-    result = record(np.arange(n))
-    reach = quantile * result.std_return / math.sqrt(n)
-    assert result.mean_high - result.mean_return == pytest.approx(reach, rel=0.004)
-    assert result.mean_return - result.mean_low == pytest.approx(reach, rel=0.004)
+def test_intervals_hold_the_mean_narrow_with_episodes_and_cover_the_cost():
+    few, many = (record(np.arange(n) % 10, costs=np.arange(n) % 2) for n in (20, 500))
+    assert 0 <= few.mean_low < many.mean_low < 4.5 < many.mean_high < few.mean_high <= 9
+    assert 0 <= few.cost_low < many.cost_low < 0.5 < many.cost_high < few.cost_high <= 1
+
+
+def test_a_tail_with_few_episodes_behind_it_is_not_printed():
+    few, many = (str(Records([record(np.r_[-77, np.zeros(n - 1)])])) for n in (8, 100))
+    assert "-7.7" in many.split() and few.split().count("-77") == 1 and "-" in few.split()
 
 
 def test_one_episode_has_no_spread_or_interval():

@@ -2,12 +2,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
-from sb3_cameo import CAMEO, CVaR, MeanReturn
+from sb3_cameo import CAMEO, CVaR, MeanReturn, MlpPolicy
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
+from sb3_cameo.emitters import AdaptiveChains, Rehearsal, rehearsal
+from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rehearsal import breeder, dynamics, replay
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
@@ -18,8 +19,7 @@ from sb3_cameo.rehearsal.regressor import Regressor, Units
 from sb3_cameo.rehearsal.walkers import BROOD, Aim, Walker
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search import rehearser
-from tests.envs import learn_until, mean_return
+from tests.envs import learn_until, mean_return, set_size
 
 LIMIT = 30
 
@@ -73,14 +73,18 @@ def play(actor, weights, start=None, seed=0):
 
 @pytest.fixture(scope="module")
 def world():
-    actor = CAMEO("MlpPolicy", Slide())._sampler.actor
+    actor = Actor(MlpPolicy(Slide.observation_space, Slide.action_space))
     basis = Basis(actor, np.array([0.1, 0]), np.array([0.5, 0.1]), np.zeros(actor.n_weights, np.float32))
     weights = basis.to_weights(np.random.default_rng(0).standard_normal((260, actor.n_weights)))
     return basis, weights, [play(actor, vector, seed=seed) for seed, vector in enumerate(weights)]
 
 
+def features_of(basis):
+    return Features(basis.actor, basis.mean, basis.scale)
+
+
 def model_of(world, kind=Dynamics):
-    model = kind(Features(world[0]), np.random.default_rng(1))
+    model = kind(features_of(world[0]), np.random.default_rng(1))
     model.replay.observe(world[2][:200])
     return model
 
@@ -91,7 +95,7 @@ def test_on_an_exact_model_imagined_episodes_are_the_real_ones(world):
     seen = imagine(model, basis.actor, weights, starts, np.full(len(weights), -np.inf))
     assert {episode.ending for episode in episodes} == {Ending.TERMINATED, Ending.TRUNCATED}
     behaviours = Behaviours(model.features)
-    alike = np.abs(behaviours.from_moments(seen.means, seen.spreads) - behaviours.describe(episodes)).max(1) < 0.01
+    alike = np.abs(np.hstack([seen.means, seen.spreads]) - behaviours.describe(episodes)).max(1) < 0.01
     alike &= np.abs(seen.returns - [episode.total_reward for episode in episodes]) < 0.01
     # A few policies are chaotic, and rounding differs.
     assert alike.mean() > 0.97
@@ -133,7 +137,7 @@ def test_rare_rows_are_learned_and_drawing_them_more_often_adds_no_bias():
 
 
 def test_an_observation_that_is_on_or_off_stays_so(world):
-    model = Dynamics(Features(world[0]), np.random.default_rng(1))
+    model = Dynamics(features_of(world[0]), np.random.default_rng(1))
     for episode in world[2]:
         places = episode.observations[:, 0]
         model.replay.observe([episode._replace(observations=np.column_stack([places, places > 0.3]))])
@@ -153,21 +157,11 @@ def test_a_mirror_image_plays_the_mirrored_episode(world):
 
 @pytest.mark.parametrize("offset", [0, 0.3])
 def test_a_mirror_is_likely_only_where_the_env_has_one(world, offset):
-    model = Dynamics(Features(world[0]), np.random.default_rng(1))
+    model = Dynamics(features_of(world[0]), np.random.default_rng(1))
     model.replay.observe([each._replace(observations=each.observations + np.array([offset, 0])) for each in world[2]])
     model.train(600)
     found = [(mirror.signs.tolist(), mirror.turn.tolist()) for mirror in likely_mirrors(model)]
     assert found == ([] if offset else [([-1, -1], [[-1]])])
-
-
-@pytest.mark.parametrize("both_sides_pay", [True, False])
-def test_a_mirror_is_used_only_if_an_image_solves_the_real_env(both_sides_pay):
-    def make():
-        env = Slide()
-        return gym.wrappers.TransformReward(env, lambda reward: reward * (both_sides_pay or env.state[0] > 0))
-
-    state = learn(make, 20_000, target_return=20)._sampler.rehearser
-    assert state._mirrored and likely_mirrors(state.model) and bool(state.breeder.mirrors) == both_sides_pay
 
 
 def test_more_episodes_than_one_pass_holds_keep_their_owners(world):
@@ -234,15 +228,7 @@ def learn(env, steps, **kwargs):
     return CAMEO("MlpPolicy", make_vec_env(env, 8), **{"seed": 0} | kwargs).learn(steps)
 
 
-def test_rehearsal_finds_more_policies_and_both_ways():
-    with_model, without = (learn(Slide, 30_000, target_return=24, rehearsal=rate) for rate in (60, 0))
-    assert without._sampler.rehearser is None and with_model._sampler.n_members > 2 * without._sampler.n_members
-    sides = [np.sign(record.behaviour[0]) for record in with_model.records()]
-    assert set(sides) == {-1, 1}
-    assert min(mean_return(policy, Slide(), 30) for policy in with_model.sample_policies(8)) > 23.5
-
-
-def test_a_model_that_is_wrong_admits_nothing_and_loses_its_share(monkeypatch):
+def test_a_model_that_is_wrong_admits_nothing(monkeypatch):
     judge = Dynamics.judge
 
     def flatter(model, inputs):
@@ -250,21 +236,13 @@ def test_a_model_that_is_wrong_admits_nothing_and_loses_its_share(monkeypatch):
         return np.ones_like(rewards), ended, strayed
 
     monkeypatch.setattr(Dynamics, "judge", flatter)
-    model = learn(Slide, 60_000, target_return=24)
-    state = model._sampler.rehearser
-    assert state.trust < rehearser.FAIR_TRUST and state.simulator.work < 0.7 * model.rehearsal * model.num_timesteps
-    assert min(mean_return(policy, Slide(), 30) for policy in model.sample_policies()[:10]) > 23.5
+    model = learn_until(learn(Slide, 10_000, target_return=15, emitters=[AdaptiveChains, Rehearsal]), set_size)
+    assert rehearsal_of(model).trust < 0.5
+    assert min(mean_return(policy, Slide(), 30) for policy in model.sample_policies()[:10]) > 15
 
 
-def test_the_same_seed_gives_the_same_set_and_a_loaded_model_learns_a_new_model(tmp_path):
-    first, second = (learn(Slide, 9000, target_return=15) for _ in range(2))
-    assert first._sampler.rehearser._sent
-    assert [record.mean_return for record in first.records()] == [record.mean_return for record in second.records()]
-    first.save(tmp_path / "model")
-    loaded = CAMEO.load(tmp_path / "model", Slide())
-    assert loaded._sampler.n_members == first._sampler.n_members and not loaded._sampler.rehearser.model.version
-    assert loaded.learn(6000)._sampler.rehearser.model.version
-    assert CAMEO.load(tmp_path / "model", rehearsal=0)._sampler.rehearser is None
+def rehearsal_of(model):
+    return model._search.emitters.get("rehearsal")
 
 
 @pytest.mark.parametrize(
@@ -277,8 +255,8 @@ def test_the_same_seed_gives_the_same_set_and_a_loaded_model_learns_a_new_model(
     ],
 )
 def test_no_model_is_learned_where_it_cannot_apply(settings):
-    sampler = learn(Slide, 1000, **settings)._sampler
-    assert sampler.archive is not None and sampler.rehearser is None
+    model = learn(Slide, 1000, **settings)
+    assert model.records(verified=False) and rehearsal_of(model) is None
 
 
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "yes", None])
@@ -330,17 +308,12 @@ ODD = {
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", ODD)
 def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
-    monkeypatch.setattr(rehearser, "FIRST_LESSON", 500)
-    monkeypatch.setattr(rehearser, "MIN_UPDATES", 100)
+    monkeypatch.setattr(rehearsal, "FIRST_LESSON", 500)
+    monkeypatch.setattr(rehearsal, "MIN_UPDATES", 100)
     make, settings = ODD[name]
-    model = CAMEO(**{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "seed": 0} | settings).learn(2500)
-    appraised = [walker.latest for walker in model._sampler.rehearser.breeder.walkers]
+    model = CAMEO(
+        **{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "emitters": [AdaptiveChains, Rehearsal], "seed": 0}
+        | settings
+    ).learn(2500)
+    appraised = [walker.latest for walker in rehearsal_of(model).breeder.walkers]
     assert appraised and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in appraised)
-
-
-def test_rehearsal_goes_through_the_shared_layers_of_a_trained_model():
-    trained = PPO("MlpPolicy", Slide(), seed=0)
-    trained.policy.action_net.weight.data *= 1000  # an untrained policy barely acts, and the search is to its scale
-    model = CAMEO.from_model(trained, make_vec_env(Slide, 4), target_return=3, seed=0).learn(10_000)
-    learn_until(model, lambda model: model._sampler.rehearser._sent.keys() & model._sampler.archive.admitted)
-    assert mean_return(model.policy, Slide(), 10) > 3

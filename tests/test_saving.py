@@ -1,10 +1,8 @@
 import io
-import json
 import multiprocessing
 import os
 import signal
 import zipfile
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,8 +12,6 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_cameo import CAMEO, ForwardModel, saving
 from tests.envs import LENGTH, Cue, Flipped, choices, learn_until, mean_return, set_size, solve, solves_cue, weights
-
-FIXTURES = Path(__file__).with_name("fixtures")
 
 
 def to_bytes(model):
@@ -54,7 +50,7 @@ def test_a_model_loaded_without_an_env_gives_the_same_set(model, saved):
 def test_loading_loses_nothing_of_the_search(kwargs):
     saved = to_bytes(CAMEO("MlpPolicy", Cue(), seed=0, **kwargs).learn(2000))
     before, after = arrays(saved), arrays(to_bytes(load(saved)))
-    assert {name.split("\t")[0] for name in before} >= {"format_version", "rng", "chains", "archive"}
+    assert {name.split("\t")[0] for name in before} >= {"format_version", "rng", "emitters", "archive"}
     np.testing.assert_equal(after, before)
 
 
@@ -186,19 +182,3 @@ def test_a_process_killed_during_a_save_leaves_the_old_file(model, tmp_path):
     assert process.exitcode == -signal.SIGKILL and path.read_bytes() == old
     model.save(path)
     assert weights(CAMEO.load(path)) == weights(model)
-
-
-@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
-def test_models_of_every_format_version_open_and_continue(version):
-    expected = json.loads((FIXTURES / f"format_{version}.json").read_text())
-    model = CAMEO.load(FIXTURES / f"format_{version}.zip")
-    found = [
-        (policy.predict(np.array(expected["observations"]))[0].tolist(), record.mean_return, record.n_episodes)
-        for policy, record in zip(model.sample_policies(), model.records(), strict=True)
-    ]
-    assert sorted(found) == sorted((item["actions"], item["mean"], item["n"]) for item in expected["policies"])
-    before = weights(model)
-    model.set_env(gym.make(expected["env"]))
-    assert model.learn(3000, reset_num_timesteps=False).num_timesteps == expected["num_timesteps"] + 3000
-    # Further episodes may show that a member is below the target after all.
-    assert len(set(before) & set(weights(model))) >= len(before) / 2

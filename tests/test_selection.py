@@ -65,16 +65,16 @@ def test_a_bad_select_is_refused(model, select):
 
 def test_farthest_first_spreads_out_and_never_repeats():
     points = np.array([[0.0], [1], [10], [4], [4]])
-    assert farthest_first(points, 0, 9).tolist() == [0, 2, 3, 1, 4]
+    assert farthest_first(points, [0], 9).tolist() == [0, 2, 3, 1, 4]
 
 
 @pytest.mark.parametrize("width", [2, 30])
 def test_farthest_first_is_exact_beyond_its_shortlist(width):
     points = np.random.default_rng(0).integers(20, size=(3 * SHORTLIST, width)).astype(float)
-    order = farthest_first(points, 5, len(points))
+    order = farthest_first(points, [5], len(points))
     assert order[0] == 5 and sorted(order) == list(range(len(points)))
     nearest = np.full(len(points), np.inf)
     for last, following in pairwise(order):
         nearest = np.minimum(nearest, np.square(points - points[last]).sum(1))
         assert nearest[following] == nearest.max()
-    assert np.array_equal(farthest_first(points, 5, 300), order[:300])
+    assert np.array_equal(farthest_first(points, [5], 300), order[:300])

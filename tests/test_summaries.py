@@ -18,9 +18,9 @@ def random_episodes(rng, discrete):
 @pytest.mark.parametrize("discrete", [False, True])
 def test_a_batch_is_summarised_as_each_episode_would_be(discrete):
     episodes = random_episodes(np.random.default_rng(0), discrete)
-    for episode, summary in zip(episodes, Summariser(whole=False)(episodes), strict=True):
+    for episode, summary in zip(episodes, Summariser()(episodes), strict=True):
         rewards, path, states = episode.rewards, summary.path, episode.observations[:-1].tolist()
-        assert summary.rise == pytest.approx(rewards[::-1].cumsum().max()) and summary.episode is None
+        assert summary.rise == pytest.approx(rewards[::-1].cumsum().max())
         np.testing.assert_allclose(summary.outcome, [rewards.sum(), 2, len(rewards), 1, np.abs(rewards).sum()])
 
         # Each action is the number of its step.

@@ -23,41 +23,11 @@ from torch import nn
 
 from sb3_cameo import CAMEO
 from sb3_cameo.rollouts import Job, horizon
-from sb3_cameo.rollouts.workers import hosts, team, worker
+from sb3_cameo.rollouts.workers import team
+from sb3_cameo.search.progress import Progress
 from tests.envs import CUES, LENGTH, Cue, Faulty, Match, learn_until, set_size, solve, solves_cue, weights
 from tests.test_callbacks import Recorder
 from tests.workers import Tally, check_learning_and_faults, running, steps_taken
-
-
-@pytest.fixture
-def inline(monkeypatch):
-    """The class of the hosts. The messages whose numbers are in its ``fatal`` kill their worker."""
-
-    class Inline(hosts.Host):
-        alive, fatal, n_started, n_sent = set(), (), 0, 0
-
-        def __init__(self):
-            self.worker = worker.Worker()
-            self.alive.add(self)
-            Inline.n_started += 1
-
-        def send(self, message):
-            Inline.n_sent += 1
-            if self.n_sent in self.fatal:
-                self.worker = None
-            return self.worker and self.worker.serve(message)
-
-        def receive(self, receipt, timeout=None):
-            if receipt is None:
-                raise hosts.WorkerDied("Killed.")
-            return receipt
-
-        def kill(self):
-            self.alive.remove(self)
-
-    monkeypatch.setattr(team, "ProcessHost", Inline)
-    monkeypatch.setattr(worker.gc, "freeze", lambda: None)
-    return Inline
 
 
 def test_processes_learn_and_survive_faults(tmp_path):
@@ -119,9 +89,9 @@ def test_callbacks_can_stop_evaluate_and_save(inline, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:CAMEO stopped")
-def test_an_open_ended_run_counts_the_tasks_in_flight(inline, tmp_path):
+def test_an_open_ended_run_counts_the_tasks_in_flight(inline, tmp_path, monkeypatch):
+    monkeypatch.setattr(Progress, "reason_to_stop", lambda progress, *_: progress.steps >= 2000 and "enough")
     model = CAMEO("MlpPolicy", lambda: Tally(tmp_path), n_workers=2, seed=0)
-    model._sampler.reason_to_stop = lambda _: model.num_timesteps >= 2000 and "enough"
     assert model.learn().num_timesteps == sum(steps_taken(tmp_path).values()) < 10_000 and not inline.alive
 
 
@@ -147,7 +117,7 @@ def test_workers_wait_between_resumed_calls_but_not_for_ever(inline, monkeypatch
 def test_each_job_is_finished_once_though_workers_die(inline, make):
     inline.fatal = (2, 9, 16)
     model = CAMEO("MlpPolicy", make, n_workers=3, seed=0)
-    runner, blank = model._new_runner(), np.zeros(model._sampler.actor.n_weights, np.float32)
+    runner, blank = model._new_runner(), np.zeros(model._search.actor.n_weights, np.float32)
     episodes = [episode for batch in runner.run([Job(i // 3, blank) for i in range(900)]) for episode in batch]
     runner.drain()
     assert Counter(episode.ticket for episode in episodes + runner.collect()) == dict.fromkeys(range(300), 3)

@@ -70,7 +70,7 @@ def run(method: str, envs: Any, seed: int, recorder: Recorder) -> None:
                 raise
             return []
         weights = (b"".join(array.numpy().tobytes() for array in each.state_dict().values()) for each in policies)
-        return list(map(recorder.judge, policies, weights))
+        return list(map(recorder.judge, policies, weights, strict=True))
 
     th.optim.Adam([th.zeros(1)])  # torch's first optimiser sets off imports, which no method is charged for
     recorder.start(verdicts)

@@ -1,6 +1,7 @@
-"""The critic's own descent, against torch's."""
+"""The network critic, and its own descent against torch's."""
 
 import numpy as np
+import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import create_mlp
@@ -11,6 +12,7 @@ from sb3_cameo.guidance.network_critic import NET_ARCH, NetworkCritic
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts.features import Features
+from tests.test_search import episode
 
 
 def test_gradients_match_autograd_for_a_batch_of_networks():
@@ -41,8 +43,32 @@ def test_a_saved_network_is_in_the_order_of_torch_parameters():
     basis = Basis.unit(Actor(MlpPolicy(spaces.Box(-1, 1, (3,)), spaces.Discrete(2))))
     network = th.nn.Sequential(*create_mlp(3, 2, NET_ARCH)).requires_grad_(False)
     vector = th.nn.utils.parameters_to_vector(network.parameters()).numpy()
-    critic, inputs = NetworkCritic(basis, Features(basis), np.random.default_rng(0)), np.eye(3, dtype=np.float32)
+    critic, inputs = (
+        NetworkCritic(basis, Features(basis.actor, basis.mean, basis.scale), np.random.default_rng(0)),
+        np.eye(3, dtype=np.float32),
+    )
     students, statistics = np.zeros((4, basis.actor.n_weights)), np.array([basis.mean, basis.scale])
     critic.set_state({"network": vector, "students": students, "inputs": statistics, "numbers": np.ones(2)})
     np.testing.assert_allclose(critic._best_value(inputs), network(th.tensor(inputs)).amax(1), atol=1e-5)
     np.testing.assert_array_equal(critic.get_state()["network"], vector)
+
+
+@pytest.mark.parametrize("action_space", [spaces.Discrete(2), spaces.Box(-2, 2, (1,))])
+def test_the_students_learn_the_best_action_from_random_play(action_space):
+    rng, actor = np.random.default_rng(0), Actor(MlpPolicy(spaces.Box(0, 200, (1,)), action_space))
+    observations = rng.uniform(0, 200, (2000, 1)).astype(np.float32)
+    discrete = isinstance(action_space, spaces.Discrete)
+    best = (observations[:, 0] > 100).astype(int) if discrete else observations / 100 - 1
+    actions = rng.integers(2, size=2000) if discrete else rng.uniform(-2, 2, (2000, 1))
+    basis = Basis.standardising(actor, observations)
+    features = Features.of(actor, observations)
+    critic = NetworkCritic(basis, features, rng)
+    rewards = -1e3 * np.square(actions - best).ravel()
+    critic.observe([episode([o, o], [a], [r]) for o, a, r in zip(observations, actions, rewards, strict=True)])
+    critic.train(600, actor.read()[None])
+    assert critic.ready
+
+    restored = NetworkCritic(basis, features, rng)
+    restored.set_state(critic.get_state())
+    chosen = actor.decode(actor.outputs(restored.students()[:1], observations[None])[0])
+    assert np.abs(chosen - best).mean() < 0.15
