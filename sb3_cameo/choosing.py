@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_cameo.archive.candidate import Inherited
 from sb3_cameo.archive.records import Record
 from sb3_cameo.archive.selection import NAMES, Select, apply_key, order_members
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.verifier import FLAWLESS_GROWTH, bar
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.batch import Player
@@ -72,8 +72,9 @@ def ranked(search: Search, n: int | None, select: str, verified: bool) -> list[C
 
 
 def _inherited(search: Search, now: Standings) -> dict[int, Inherited]:
-    """By index. One leaves as soon as it is known to be below the level."""
+    """By index. One leaves as soon as it is known to be below the level, or to behave as a member does."""
     rows = np.flatnonzero(now.estimates.veteran & ~now.member)
+    rows = rows[(now.estimates.count[rows] < MIN_PILOT) | ~now.like_a_member(rows)]
     if search.settings.target_return is not None or np.isfinite(now.level):
         rows = rows[now.margin[rows] + 2 * now.estimates.error[rows] * (now.estimates.count[rows] > 0) >= 0]
     return {row: old for row in rows.tolist() if (old := now.candidates[row].inherited) is not None}

@@ -37,7 +37,7 @@ def test_models_of_every_format_version_open_and_continue(version):
 @each_old_file
 def test_an_old_file_gives_what_it_gave_and_so_does_a_new_save_of_it(name):
     expected, model = json.loads((OLD / f"{name}.json").read_text()), CAMEO.load(OLD / name)
-    assert expected["diverse"] or name == "warm_up"
+    assert all(expected.values()) or name == "warm_up"
     for each in (model, load(to_bytes(model))):
         for key, found in summary(each).items():
             np.testing.assert_allclose(found, expected[key], rtol=1e-5, atol=1e-6, err_msg=key)
@@ -45,15 +45,13 @@ def test_an_old_file_gives_what_it_gave_and_so_does_a_new_save_of_it(name):
 
 
 @each_old_file
-def test_an_old_file_resumes_and_its_own_policies_are_tested_first(name):
+def test_an_old_file_resumes_and_its_own_policies_get_their_verdicts_first(name):
+    def verdicts():
+        return [record.verified for record in model.records()] if set_size(model) else []
+
     model = CAMEO.load(OLD / name, CASES[name][0]())
     old = set(weights(model)) if set_size(model) else set()
-    learn_until(model, n_verified, chunk=300)
-    first = model.sample_policies(1)[0].parameters_to_vector().tobytes()
-    assert first in old or name == "warm_up"
-    assert name in ("box", "no_target") or set(weights(model)) >= old
+    learn_until(model, lambda _: any(verdicts()), chunk=300)
+    assert model.sample_policies(1)[0].parameters_to_vector().tobytes() in old or name == "warm_up"
+    learn_until(model, lambda _: verdicts() and all(verdicts()), limit=30_000)
     assert weights(load(to_bytes(model))) == weights(model)
-
-
-def n_verified(model):
-    return set_size(model) and sum(record.verified for record in model.records())

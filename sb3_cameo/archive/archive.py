@@ -11,7 +11,7 @@ from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.candidate import Candidate
 from sb3_cameo.archive.distance import Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.verifier import Verifier
 from sb3_cameo.utility import MeanReturn
 
@@ -208,7 +208,9 @@ class Archive:
         hopeful = estimates.mean + estimates.error >= now.level
         useful = now.distinct | (estimates.streak > 0) & estimates.nominated
         # A veteran waits for its verdict, however long the queue.
-        useful |= estimates.veteran & ((estimates.count == 0) | hopeful & ~now.sure_of(1))
+        waiting = np.flatnonzero(estimates.veteran & hopeful & ~now.sure_of(1))
+        useful[waiting[~now.like_a_member(waiting)]] = True
+        useful |= estimates.veteran & (estimates.count < MIN_PILOT)
         if (reference := estimates.reference) is not None:
             # A level that rests on fewer episodes than a nominee has may well come down again.
             overtaken = estimates.mean >= [candidate.level for candidate in now.candidates]

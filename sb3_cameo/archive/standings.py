@@ -14,6 +14,8 @@ PILOT_SHARE, MIN_PILOT, MAX_PILOT = 0.15, 2, 32
 QUEUE, CONTENDERS = 24, 2
 # Losses that others like it have had raise a candidate's price by at most this factor.
 MAX_DISTRUST = 16
+# A former member is tested before any newcomer that is not this many times as worthwhile.
+VETERANS_FIRST = 16
 # A test is given up after this many episodes.
 MAX_EPISODES = 2**15
 
@@ -88,6 +90,10 @@ class Standings:
         return np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT)
 
     @cached_property
+    def _ready(self) -> np.ndarray:
+        return self.estimates.nominated | (self.estimates.count >= self.pilot)
+
+    @cached_property
     def contenders(self) -> np.ndarray:
         """The leader of each source's best rivals, the most promising first."""
         estimates, rows = self.estimates, []
@@ -102,11 +108,16 @@ class Standings:
     @cached_property
     def queues(self) -> tuple[np.ndarray, np.ndarray]:
         """The candidates that are worth testing, and those that are worth a pilot: the most worthwhile first."""
-        estimates, hopeful = self.estimates, np.isfinite(self.price) & ~self.member
-        ready = estimates.nominated | (estimates.count >= self.pilot)
+        ready, hopeful = self._ready, np.isfinite(self.price) & ~self.member
         tests = self._by_worth(np.flatnonzero(hopeful & ready), self.members, piloted=True)
         known = np.union1d(np.flatnonzero(self.distinct), tests)
         return tests, self._by_worth(np.flatnonzero(hopeful & ~ready), known, piloted=False)
+
+    def like_a_member(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these candidates are too like some member for either queue to take them."""
+        positions, ready = self.positions, self._ready[rows, None]
+        gaps = positions.squared(rows, self.members) - positions.radius**2
+        return (np.where(ready, gaps, positions.guess(rows, self.members)) <= 0).any(1)
 
     def _by_worth(self, rows: np.ndarray, known: np.ndarray, piloted: bool) -> np.ndarray:
         """Each in turn is the furthest from the known ones and those before it, for the cost of its test."""
@@ -123,6 +134,7 @@ class Standings:
         among, gaps = gaps[:, len(known) :], gaps[:, : len(known)].min(1, initial=np.inf)
         # The leader is wanted however like another it is, and so is one that has been shown to differ.
         wanted = self.distinct[rows] | (rows == estimates.leader) | (rows == estimates.anchor)
+        costs[estimates.veteran] /= VETERANS_FIRST
         least, costs, order = np.where(wanted, positions.radius**2, 0), costs[rows], list[int]()
         while len(order) < min(QUEUE, len(rows)):
             worth = np.clip(gaps, least, 1e6) / costs
