@@ -24,16 +24,10 @@ class Shortfall(NamedTuple):
 def shortfall(outlook: Outlook | None) -> Shortfall | None:
     """Why the task looks unsolved, or None. There is no outlook during the warm-up."""
     if outlook is None or (now := outlook.now) is None or (leader := now.estimates.leader) is None:
-        text = "No policy has had enough episodes to be judged"
-        if outlook is not None and len(outlook.random_returns):
-            text += f", and random policies get {outlook.random_returns.mean():.6g}"
-        return Shortfall("early", f"{text}. Learn for longer.")
-    archive, best, threshold = outlook.archive, now.estimates.best_mean, outlook.threshold
-    goal = None if threshold is None else f"the env's reward_threshold is {threshold:g}"
-    if archive.target is not None:
-        goal = f"target_return is {archive.target:g}"
-    figures = f"the best return is {best:.6g}, random policies get {archive.random.mean:.6g}"
-    figures += "" if goal is None else f", and {goal}"
+        so_far = "" if outlook is None or now is None else f": {_figures(outlook, now.estimates.mean[now.best])}"
+        return Shortfall("early", f"No policy has had enough episodes to be judged{so_far}. Learn for longer.")
+    archive, best = outlook.archive, now.estimates.best_mean
+    figures = _figures(outlook, best)
     longer = "Learn for longer" + ("." if outlook.progress.settled() else ": it is still rising.")
 
     if len(now.members):
@@ -55,3 +49,14 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
         f"No policy is verified yet: {figures}. An episode has returned as little as {now.verifier.floor:.6g}, so "
         f"showing a mean of {now.level:.6g} needs {price} of testing. Learn for longer, or {remedy}.",
     )
+
+
+def _figures(outlook: Outlook, best: float) -> str:
+    archive, figures = outlook.archive, f"the best return is {best:.6g}"
+    if math.isfinite(archive.random.mean):
+        figures += f", random policies get {archive.random.mean:.6g}"
+    if archive.target is not None:
+        return f"{figures}, and target_return is {archive.target:g}"
+    if outlook.threshold is not None:
+        return f"{figures}, and the env's reward_threshold is {outlook.threshold:g}"
+    return figures
