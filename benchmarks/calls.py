@@ -27,7 +27,7 @@ from sb3_cameo import CAMEO
 from sb3_cameo.analysis import plots, profile, rank
 
 BOX_ENV, GRID_ENV = "CartPole-v1", "sb3_cameo/Cliff-v0"
-TARGETS = {BOX_ENV: 100, GRID_ENV: -1000}
+TARGETS = {BOX_ENV: 100, GRID_ENV: -30}
 SMALL = 100
 # A call is repeated until it has taken this many CPU seconds.
 PATIENCE = 0.3

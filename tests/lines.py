@@ -66,7 +66,7 @@ def play(policy, env):
 
 def fill(env, policy="MlpPolicy", n=2, **kwargs):
     """A model with at least ``n`` policies, which need not be good."""
-    model = CAMEO(policy, env, **{"target_return": -100, "rehearsal": 0, "seed": 0} | kwargs)
+    model = CAMEO(policy, env, **{"target_return": -16, "rehearsal": 0, "seed": 0} | kwargs)
     return learn_until(model, lambda model: set_size(model) >= n, chunk=300)
 
 

@@ -1,5 +1,6 @@
 """End to end: the chains' draws against densities that can be computed. benchmarks/exactness.py runs longer."""
 
+import itertools
 from dataclasses import replace
 
 import gymnasium as gym
@@ -55,19 +56,17 @@ def test_sampled_policies_are_the_draws_and_match_the_closed_form():
 
 
 def test_any_prefix_of_the_draws_is_spread_over_the_run():
-    def draws(n=None):
-        return [policy.parameters_to_vector().tobytes() for policy in model.sample_policies(n, "chain")]
+    def times(n=None):
+        return [record.behaviour[0] for record in model.records(n, "chain")]
 
-    # Every arm pays the same and the prior is flat, so each iteration has weights of its own.
-    arguments = {"n_chains": 1, "prior": UniformPrior(), "moves": [RandomWalk((0.1,))]}
-    model, in_order = exact_model(TableEnv([[[(0, 0)], [(0, 0)]]], 1), **arguments), []
-    for n_iterations in range(BURN_IN + 1, BURN_IN + 65):
-        model.learn(10**9, StopAfter(n_iterations), None, reset_num_timesteps=False)
-        in_order += draws(1)
-    order = [in_order.index(draw) for draw in draws()]
-    assert order[0] == 63 and sorted(order) == list(range(64))
-    for n in (2, 3, 10):
-        assert draws(n) == draws()[:n] and np.diff(sorted(order[:n])).min() >= 64 / n / 2
+    # Every candidate is accepted, since no policy is better or likelier, and its behaviour says when it was run.
+    clock, arguments = itertools.count(), {"n_chains": 1, "prior": UniformPrior(), "moves": [RandomWalk((0.01,))]}
+    model = exact_model(TableEnv([[[(0, 0)], [(0, 0)]]], 1), behaviour=lambda _: next(clock), **arguments)
+    model.learn(10**9, StopAfter(BURN_IN + 200), None)
+    order = np.argsort(np.argsort(times()))
+    assert order[0] == len(order) - 1 and len(set(times())) == len(order) >= 200
+    for n in (2, 3, 10, 50):
+        assert times(n) == times()[:n] and np.diff(sorted(order[:n])).min() >= 200 / n / 2
 
 
 def test_no_draws_during_burn_in():

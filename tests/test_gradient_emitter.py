@@ -86,7 +86,7 @@ def test_it_learns_through_workers():
 
 def test_around_a_trained_model_it_moves_more_than_the_last_layer():
     source = scrambled(PPO("MlpPolicy", Line(), policy_kwargs={"net_arch": [8]}, seed=0))
-    model = CAMEO.from_model(source, Line(), target_return=-100, seed=0, **ALONE)
+    model = CAMEO.from_model(source, Line(), target_return=-16, seed=0, **ALONE)
     first_layer = model.policy.action_net[0].weight.detach().clone()
     original, *alternatives = learn_until(model, lambda model: set_size(model) >= 2).sample_policies()
     assert th.equal(original.action_net[0].weight, first_layer)

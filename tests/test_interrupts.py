@@ -104,7 +104,7 @@ FAULTS = {
     "NaN reward": lambda observation, _, *rest: (observation, np.nan, *rest),
     "infinite reward": lambda observation, _, *rest: (observation, -np.inf, *rest),
     "NaN observation": lambda observation, *rest: (observation * np.nan, *rest),
-    "infinite observation": lambda observation, *rest: (observation * np.inf, *rest),
+    "infinite observation": lambda observation, *rest: (np.full_like(observation, np.inf), *rest),
     "simulator crashed": crash,
 }
 

@@ -6,7 +6,8 @@ import pytest
 from sb3_cameo import CAMEO
 from sb3_cameo.rollouts import envs
 from sb3_cameo.search import search
-from tests.envs import Cue, learn_until, set_size
+from tests.envs import Cue, set_size
+from tests.lines import Line, fill
 
 
 def test_too_many_weights_are_refused_with_what_to_lower():
@@ -15,10 +16,8 @@ def test_too_many_weights_are_refused_with_what_to_lower():
 
 
 def test_the_set_stops_growing_at_its_limit(monkeypatch):
-    monkeypatch.setattr(search, "MAX_POLICIES", 8)
-    # Any of the 16 ways to act will do.
-    model = learn_until(CAMEO("MlpPolicy", Cue(scale=0), target_return=-1, seed=0), lambda model: set_size(model) >= 8)
-    assert set_size(model.learn(5000)) == 8
+    monkeypatch.setattr(search, "MAX_POLICIES", 3)
+    assert set_size(fill(Line(), n=3).learn(5000)) == 3
 
 
 def test_our_monitor_forgets_old_episodes(monkeypatch):

@@ -144,7 +144,7 @@ def test_from_model_and_profile_take_rl_zoos_stacks(make, policy, options, n_sta
 def test_workers_put_the_statistics_beneath_a_frame_stack():
     env = VecFrameStack(VecNormalize(make_vec_env(far), norm_reward=False), 2)
     trained = PPO("MlpPolicy", env, n_steps=64, seed=0).learn(64)
-    settings = {"target_return": -100, "n_workers": 1, "rehearsal": 0, "seed": 0}
+    settings = {"target_return": -16, "n_workers": 1, "rehearsal": 0, "seed": 0}
     with closing(CAMEO.from_model(trained, lambda: VecFrameStack(make_vec_env(far), 2), **settings)) as model:
         check_records(learn_until(model, set_size), model.get_env())
 

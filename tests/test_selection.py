@@ -30,7 +30,7 @@ def model():
     def dish(episode):
         return 100 * episode.actions[0]
 
-    return CAMEO("MlpPolicy", Menu(), target_return=-3, behaviour=dish, seed=0).learn(25_000)
+    return CAMEO("MlpPolicy", Menu(), target_return=-1, behaviour=dish, seed=0).learn(25_000)
 
 
 def dishes(model, *args):

@@ -14,6 +14,7 @@ from benchmarks.compare.recorder import Recorder
 from benchmarks.scoring import Verdict
 from benchmarks.tasks import Task
 from sb3_cameo import CAMEO, CrankNicolson, DifferentialEvolution, GuidedMove, LocalMove, presets
+from sb3_cameo.emitters import AdaptiveChains
 from sb3_cameo.search.settings import DEFAULT_MOVES
 
 SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
@@ -21,7 +22,7 @@ SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     "paper": presets.algorithm_2,
     # A step of 1 forgets the chain's state, so each candidate is an independent draw from the prior.
     # The rest is CAMEO's, including the few steps that it spends on draws of its generator, which never join the set.
-    "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None, "rehearsal": 0},
+    "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None, "emitters": [AdaptiveChains]},
 }
 #: The default, less one of its parts or with the optional moves.
 ABLATIONS: dict[str, Callable[[], dict[str, Any]]] = {
