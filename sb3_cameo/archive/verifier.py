@@ -18,7 +18,7 @@ ALPHA, TEN = 0.05, 10
 MAX_STAKE = 0.9
 # The most that it may expect to gain in one. No test is then so short that an unseen loss has had no chance to show.
 MAX_GROWTH = 0.1
-#: What a flawless episode gains at least, where ``Verifier.lenient``.
+#: What a flawless episode gains at least, where ``Verifier.lenient``, and at most until the run has seen a loss.
 FLAWLESS_GROWTH = 0.005
 
 
@@ -57,7 +57,7 @@ class Verifier:
             gains = (returns[:end] if bound is None else bound(returns[:end])) - self.level
             seen = np.arange(start, end)
             means, squares = gains.cumsum()[seen - 1] / seen, np.square(gains).cumsum()[seen - 1] / seen
-            total += float(np.log1p(_bets(means, squares, self.span(returns[:start])) * gains[start:]).sum())
+            total += float(np.log1p(self._bets(means, squares, self.span(returns[:start])) * gains[start:]).sum())
             start = end
         if self.lenient and len(returns) and returns.min() >= self.level:
             return max(total, (len(returns) - n_pilot) * math.log1p(FLAWLESS_GROWTH))
@@ -71,17 +71,17 @@ class Verifier:
     def growth(self, margins: np.ndarray, variances: np.ndarray, spans: np.ndarray, worst: np.ndarray) -> np.ndarray:
         """About how much evidence one more episode gives each of these policies."""
         squares = variances + np.square(margins)
-        bets = _bets(margins, squares, spans)
+        bets = self._bets(margins, squares, spans)
         growth = bets * margins - np.square(bets) * squares / 2
         return np.maximum(growth, FLAWLESS_GROWTH * (worst >= self.level)) if self.lenient else growth
 
-
-def _bets(means: np.ndarray, squares: np.ndarray, span: np.ndarray | float) -> np.ndarray:
-    """Kelly's bet for each unit of return, to second order, within the limits."""
-    means = np.maximum(means, 0)
-    with np.errstate(divide="ignore", over="ignore"):
-        most = np.minimum(MAX_STAKE / np.maximum(span, 0.0), MAX_GROWTH / means)
-    return np.minimum(means / np.maximum(squares, 1e-300), most)
+    def _bets(self, means: np.ndarray, squares: np.ndarray, span: np.ndarray | float) -> np.ndarray:
+        """Kelly's bet for each unit of return, to second order, within the limits."""
+        # Until some episode has fallen below the level, the floor says nothing of what can be lost.
+        means, growth = np.maximum(means, 0), MAX_GROWTH if self.floor < self.level else FLAWLESS_GROWTH
+        with np.errstate(divide="ignore", over="ignore"):
+            most = np.minimum(MAX_STAKE / np.maximum(span, 0.0), growth / means)
+        return np.minimum(means / np.maximum(squares, 1e-300), most)
 
 
 def loss(evidence: float) -> float:
