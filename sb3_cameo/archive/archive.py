@@ -186,8 +186,9 @@ class Archive:
                 distinct[twins], twins = False, twins[:0]
             distinct[index] = not len(twins) or index == estimates.anchor
         if (excess := distinct.sum() - self.capacity) > 0:
-            rows = np.flatnonzero(distinct)
-            distinct[rows[np.lexsort((-rows, estimates.mean[rows]))[:excess]]] = False
+            # A member gives way only to one that will pass in its place.
+            rows, proven = np.flatnonzero(distinct), now.member | now.sure_of(1)
+            distinct[rows[np.lexsort((-rows, estimates.mean[rows], proven[rows]))[:excess]]] = False
         self.distinct, self._unplaced = frozenset(estimates.tickets[distinct].tolist()), set()
         return bool((distinct != now.distinct).any())
 
