@@ -9,7 +9,7 @@ import numpy as np
 from sb3_cameo.archive import drift
 from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.candidate import Candidate
-from sb3_cameo.archive.distance import Positions
+from sb3_cameo.archive.distance import STILL_BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
 from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.verifier import Verifier
@@ -178,8 +178,8 @@ class Archive:
             was, distinct[index] = distinct[index], False
             twins = now.positions.twins(index, np.flatnonzero(distinct))
             if was:
-                # Only plain evidence shows two that have their places to be one, and the better claim then stays.
-                twins = twins[now.positions.squared(np.array([index]), twins)[0] <= now.positions.radius**2]
+                # Where two that have their places turn out to be one, the better claim stays.
+                twins = now.positions.twins(index, twins, STILL_BEYOND_NOISE)
                 if (now.evidence[twins] < now.evidence[index]).all() and estimates.anchor not in twins:
                     distinct[twins], twins = False, twins[:0]
             elif self._replaces(now, index, twins):

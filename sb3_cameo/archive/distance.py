@@ -7,6 +7,8 @@ from sb3_cameo.archive.estimates import Estimates
 
 # Two behaviours differ if their distance exceeds the radius by this many of its standard errors.
 BEYOND_NOISE = 2.5
+# They are one again if it falls to this many, since one of many looks may have been lucky.
+STILL_BEYOND_NOISE = 1.5
 # A candidate's own scatter is pulled towards the usual one, as if by this many episodes.
 BORROWED = 2
 # The most distance that the spread of returns can make.
@@ -58,6 +60,6 @@ class Positions:
         excess, usual = squared_distances(self.points[rows], self.points[others]) - self.radius**2, 9 * self.radius**2
         return excess * usual / (usual + self.noise[rows, None] + self.noise[others])
 
-    def twins(self, row: int, others: np.ndarray) -> np.ndarray:
+    def twins(self, row: int, others: np.ndarray, doubt: float = BEYOND_NOISE) -> np.ndarray:
         """Those of the ``others`` from which this candidate has not been shown to differ."""
-        return others[self.squared(np.array([row]), others, BEYOND_NOISE)[0] <= self.radius**2]
+        return others[self.squared(np.array([row]), others, doubt)[0] <= self.radius**2]
