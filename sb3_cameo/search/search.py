@@ -324,7 +324,7 @@ class Search:
         if changed:
             return self.forget_episodes()
         if BASELINE in ended or archive.random.error == np.inf:
-            archive.random = self.baseline.play
+            archive.random = self.baseline.play(self.settings.utility)
         archive.offer([self._candidate(account, trial) for account, trial in found if _is_candidate(account, trial)])
         archive.settle(prune=True)
         if (now := archive.standings) is not None:

@@ -63,7 +63,7 @@ def restore(blank: Search, state: dict[str, Any]) -> Search:
     if "archive" in state:
         search.trained = next(iter(unpack_evidence(state["trained"])), None)
         archive = search.start(Features(search.actor, **state["features"]), state.get("curiosity"))
-        archive.random = search.baseline.play
+        archive.random = search.baseline.play(search.settings.utility)
         _restore_archive(archive, state["archive"], actors)
         for name, emitter in search.emitters.items():
             if name in state.get("emitters", {}):

@@ -7,6 +7,7 @@ import numpy as np
 from sb3_cameo.archive.estimates import RandomPlay
 from sb3_cameo.rollouts import Ending
 from sb3_cameo.search.summaries import Summary
+from sb3_cameo.utility import MeanReturn
 
 # Warm-up ends after this many episodes, or after two and this many steps.
 WARM_UP_EPISODES, WARM_UP_STEPS = 12, 1500
@@ -57,10 +58,10 @@ class Baseline:
         """Their returns."""
         return self.rows[:, 0]
 
-    @property
-    def play(self) -> RandomPlay:
-        """Their summary. The quartile does not depend on the cap."""
+    def play(self, utility: MeanReturn) -> RandomPlay:
+        """Their summary, whose mean is a worth like the candidates'. The quartile does not depend on the cap."""
         if not (n := len(self.rows)):
             return RandomPlay()
-        error = self.returns.std(ddof=1) / np.sqrt(n) if n >= MIN_RANDOM else np.inf
-        return RandomPlay(float(self.returns.mean()), float(error), float(np.sort(self.rows[:, 1])[n // 4]))
+        values = utility.values(self.returns)
+        error = values.std(ddof=1) / np.sqrt(n) if n >= MIN_RANDOM else np.inf
+        return RandomPlay(float(values.mean()), float(error), float(np.sort(self.rows[:, 1])[n // 4]))
