@@ -12,8 +12,7 @@ from sb3_cameo.emitters.likelihood import Likelihood
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.batch import Player
 from tests.envs import LENGTH, Cue, Match, learn_until, mean_return, set_size, solve, solves_cue, weights
-from tests.lines import Line, check_records
-from tests.test_from_model import scrambled
+from tests.lines import Line, check_records, play
 from tests.test_saving import arrays, load, to_bytes
 from tests.test_spaces import ACTIONS
 from tests.test_workers import Scramble
@@ -85,10 +84,11 @@ def test_it_learns_through_workers():
 
 
 def test_around_a_trained_model_it_moves_more_than_the_last_layer():
-    source = scrambled(PPO("MlpPolicy", Line(), policy_kwargs={"net_arch": [8]}, seed=0))
+    source = PPO("MlpPolicy", Line(), n_steps=128, learning_rate=3e-3, policy_kwargs={"net_arch": [8]}, seed=0)
+    assert play(source.learn(1024), Line()) > -16
     model = CAMEO.from_model(source, Line(), target_return=-16, seed=0, **ALONE)
     first_layer = model.policy.action_net[0].weight.detach().clone()
-    original, *alternatives = learn_until(model, lambda model: set_size(model) >= 2).sample_policies()
+    original, *alternatives = learn_until(model, lambda model: set_size(model) >= 2, limit=30_000).sample_policies()
     assert th.equal(original.action_net[0].weight, first_layer)
     assert not any(th.allclose(policy.action_net[0].weight, first_layer) for policy in alternatives)
     check_records(model, Line())

@@ -83,7 +83,8 @@ def test_loading_refuses_a_normaliser_that_does_not_fit():
 )
 def test_a_folded_policy_needs_nothing_beside_it(make, policy, keys, tmp_path):
     env = VecMonitor(VecNormalize(make_vec_env(make), clip_obs=1.5, norm_obs_keys=keys))
-    model = load(to_bytes(fill(env, policy)))
+    # At an offset of 1e9, VecNormalize leaves too little of the position to tell policies apart.
+    model = load(to_bytes(fill(env, policy, behaviour=lambda episode: episode.actions.mean())))
 
     def deploy(policy):
         model.fold_normalization(policy).save(tmp_path / "policy.pt")

@@ -6,6 +6,8 @@ from benchmarks.risk import GAMBLE, SURE, Gamble, exact_cvar, options_found
 from benchmarks.robustness import CHANGES, changed_task
 from sb3_cameo import CAMEO, CVaR, MeanMinusSpread, MeanReturn
 from sb3_cameo.analysis import TabularOracle, profile, rank
+from sb3_cameo.emitters import AdaptiveChains
+from tests.envs import learn_until, set_size
 
 CLIFF = "sb3_cameo/Cliff-v0"
 
@@ -44,7 +46,8 @@ def test_the_set_holds_the_sure_option_and_the_fair_gamble_once_each():
     ],
 )
 def test_the_risk_attitude_decides_what_is_found(settings, choice):
-    model = CAMEO("MlpPolicy", Tempting(), seed=0, **settings).learn(8_000)
+    model = CAMEO("MlpPolicy", Tempting(), tolerance=0.25, emitters=[AdaptiveChains], seed=0, **settings)
+    learn_until(model.learn(3000), set_size, limit=20_000)
     assert set(options_found(model)) == {choice}
     assert model.predict(np.array(0))[0] == choice
 
