@@ -46,11 +46,13 @@ def trained():
 
 
 @pytest.mark.parametrize(("algorithm", "env_id", "kwargs"), SOURCES)
-def test_the_source_is_the_first_member_and_is_left_untouched(algorithm, env_id, kwargs):
+def test_the_source_is_the_first_candidate_and_is_left_untouched(algorithm, env_id, kwargs):
     source = scrambled(algorithm(**{"policy": "MlpPolicy"} | kwargs, env=env_id, seed=0))
     before = copy.deepcopy(source.policy.state_dict())
     model = CAMEO.from_model(source, gym.make(env_id, max_episode_steps=30), seed=0)
-    first = learn_until(model, set_size).sample_policies()[0]
+    # These sources are no better than random, so they are never verified.
+    learn_until(model, lambda model: model.records(verified=False), chunk=30)
+    first = model.learn(30, reset_num_timesteps=False).sample_policies(verified=False)[0]
     source.observation_space.seed(0)
     space = source.observation_space
     observations = np.array([np.clip(space.sample(), -20, 20) for _ in range(200)])
