@@ -18,6 +18,8 @@ MAKERS = ("cases", "control", "end_to_end", "envs", "laws", "outcome", "simulate
 VERSION = digest(SOURCE.encode(), *(Path(__file__).with_name(f"{name}.py").read_bytes() for name in MAKERS))
 SIMULATED, END_TO_END, CONTROL = PARTS = ("simulated", "end-to-end", "control")
 DRIVE = "Drive"
+#: End to end, one false policy in three runs fails a row. Where that has happened, more seeds tell chance from fault.
+MORE_SEEDS = {"1% lose 100, no noise": 4}
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,9 @@ SERIES = [
         for name, case in CASES.items()
     ),
     *(
-        Series(END_TO_END, name, partial(end_to_end.run, case), {case.short + 200: 5, 4000: 3})
+        Series(END_TO_END, name, partial(end_to_end.run, case), {case.short + 200: 5 * n, 4000: 3 * n})
         for name, case in CASES.items()
+        for n in [MORE_SEEDS.get(name, 1)]
     ),
     Series(END_TO_END, DRIVE, end_to_end.drive, {100_000: 6, 1_000_000: 3}),
     *(Series(CONTROL, name, partial(control.run, CASES[name]), {5000: 12}) for name in ("2% lose 50", "Heavy tail")),
