@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_cameo.archive.candidate import Inherited
-from sb3_cameo.archive.records import Record
+from sb3_cameo.archive.records import MIN_FOR_TAIL, Record
 from sb3_cameo.archive.selection import NAMES, Select, apply_key, order_members
 from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.verifier import FLAWLESS_GROWTH, bar
@@ -86,9 +86,18 @@ def _choice(search: Search, now: Standings, row: int, inherited: bool) -> Choice
     if inherited and (old := candidate.inherited) is not None:
         return Choice(player, old.outcomes, old.behaviour, _ranges(search), False)
     behaviour = now.positions.behaviours[row] if search.settings.behaviour is None else evidence.behaviour
-    # A member's pilot got it its test, and would flatter it.
-    outcomes = evidence.outcomes[candidate.n_pilot :] if now.member[row] else evidence.outcomes
+    outcomes = evidence.outcomes[_first_unselected(now, row) :] if now.member[row] else evidence.outcomes
     return Choice(player, outcomes, behaviour, _ranges(search), bool(now.member[row]))
+
+
+def _first_unselected(now: Standings, row: int) -> int:
+    """Where a member's record starts: after its pilot and, if enough are left, what won it a first place."""
+    candidate = now.candidates[row]
+    returns, start = candidate.returns, candidate.n_pilot or 0
+    if now.verifier.deterministic or not now.sure_of(1)[row]:
+        return start
+    ends = range(start, len(returns) - MIN_FOR_TAIL, max(len(returns) // 32, 1))
+    return next((end for end in ends if now.verifier.evidence(returns[:end], start) >= bar(0, 1)), start)
 
 
 def _ranges(search: Search) -> np.ndarray | None:

@@ -12,8 +12,8 @@ from torch import nn
 from sb3_cameo import CAMEO, CnnPolicy, MlpPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.arrays import array_functions, through_torch
-from sb3_cameo.policies.batch import PolicyBatch
-from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch, choose_device
+from sb3_cameo.policies.dense import DenseBatch
+from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch, choose_device, dense_batch
 from tests.envs import Cue
 
 VECTOR, IMAGE, FORCES = spaces.Box(-3, 3, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8), spaces.Box(-2, 4, (2,))
@@ -35,21 +35,21 @@ def test_auto_takes_a_gpu_only_for_heavy_policies(available, monkeypatch, tmp_pa
 def test_the_torch_batch_acts_as_the_numpy_one(last_layer_only):
     actor = Actor(MlpPolicy(VECTOR, FORCES, [6, 5], nn.PReLU, output_limit=1.0), last_layer_only)
     rng = np.random.default_rng(0)
-    weights, inputs = rng.normal(size=(4, actor.n_weights)), rng.normal(size=(4, 3))
-    batches = TorchBatch(actor, 4), PolicyBatch(actor, 4)
+    weights, inputs = rng.normal(size=(4, actor.n_weights)), rng.normal(size=(4, 3)).astype(np.float32)
+    batches = TorchBatch(actor, 4), DenseBatch(actor, 4)
     for batch in batches:
         batch.set(0, weights[0])
         batch.set(np.array([3, 1]), weights[2:])
-    assert batches[0].act(inputs) == pytest.approx(batches[1].act(inputs), abs=1e-4)
+    assert batches[0].outputs(inputs) == pytest.approx(batches[1].outputs(inputs), abs=1e-4)
 
 
 def test_only_a_large_batch_leaves_the_cpu_and_all_its_tensors_follow():
     actor = Actor(MlpPolicy(VECTOR, FORCES, [64, 64], nn.PReLU).to("meta"))
     width = MIN_GPU_WEIGHTS // actor.n_weights + 1
-    assert isinstance(actor.batch(width - 1), PolicyBatch)
-    batch = actor.batch(width)
+    assert isinstance(dense_batch(actor, width - 1), DenseBatch)
+    batch = dense_batch(actor, width)
     batch.set([0, 1], np.ones((2, actor.n_weights)))
-    outputs = batch.outputs(th.zeros((width, 3), device="meta"))
+    outputs = batch.forward(th.zeros((width, 3), device="meta"))
     assert outputs.is_meta and outputs.shape == (width, 2)
 
 

@@ -24,7 +24,9 @@ def test_trace_arrays(model):
 
 
 def test_summary_tells_mixing_chains_from_stuck_ones(model):
-    assert all(item.r_hat < 1.1 and item.ess > 100 for item in diagnostics.summary(model).values())
+    mixing = diagnostics.summary(model)
+    # A bandit has one state, so its behaviour never varies.
+    assert mixing["returns"].r_hat < 1.1 and mixing["returns"].ess > 100 and np.isnan(mixing["behaviours"].ess)
     stuck = learn(Case("bandit", {"n_chains": 12, "moves": [RandomWalk((1e-4,))]}), 120, seed=0)
     assert diagnostics.summary(stuck)["returns"].r_hat > 1.5
 
@@ -53,7 +55,7 @@ def test_the_worst_coordinate_counts_and_constant_ones_do_not():
 
 
 def test_errors(monkeypatch):
-    with pytest.raises(ValueError, match="no draws after burn-in"):
+    with pytest.raises(ValueError, match="no draws: the chains have not started"):
         diagnostics.trace(CAMEO("MlpPolicy", "CartPole-v1"))
     with pytest.raises(ValueError, match="must be a CAMEO model"):
         diagnostics.trace("model.zip")

@@ -94,8 +94,9 @@ def test_on_an_exact_model_imagined_episodes_are_the_real_ones(world):
     model, starts = model_of(world, Exact), np.array([episode.observations[0] for episode in episodes])
     seen = imagine(model, basis.actor, weights, starts, np.full(len(weights), -np.inf))
     assert {episode.ending for episode in episodes} == {Ending.TERMINATED, Ending.TRUNCATED}
-    behaviours = Behaviours(model.features)
-    alike = np.abs(np.hstack([seen.means, seen.spreads]) - behaviours.describe(episodes)).max(1) < 0.01
+    lengths, width = np.array([len(episode.rewards) for episode in episodes]), starts.shape[1]
+    real = Behaviours(model.features).of_observations(np.concatenate([e.observations[:-1] for e in episodes]), lengths)
+    alike = np.abs(np.hstack([seen.means[:, :width], seen.spreads[:, :width]]) - real).max(1) < 0.01
     alike &= np.abs(seen.returns - [episode.total_reward for episode in episodes]) < 0.01
     # A few policies are chaotic, and rounding differs.
     assert alike.mean() > 0.97

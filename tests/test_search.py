@@ -46,15 +46,6 @@ def test_the_table_critic_matches_the_closed_form():
     assert (critic.values[1].argmax(), critic.hopeful_values[1].argmax()) == (0, 1)
 
 
-def test_the_table_forecasts_a_policys_return():
-    critic = table_critic()
-    episodes = [episode([0, 1, 2], [0, 0], [-1, 8]), episode([0, 1, 2], [0, 0], [-1, 0]), episode([0, 2], [1], [1])]
-    critic.observe(episodes * 400)
-    # The last policy takes an untried action in state 1, which is given the best value known.
-    np.testing.assert_allclose(critic.returns(np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0]])), [3, 1, -1 + 4])
-    assert (critic.discoveries, critic.reach) == (3, 2)
-
-
 def test_nearly_linear_policies_are_linear_and_keep_to_their_basis():
     rng, actor = np.random.default_rng(0), Actor(MlpPolicy(spaces.Box(-9, 9, (4,)), spaces.Discrete(2)))
     basis, positions = Basis.unit(actor), rng.standard_normal((20, actor.n_weights))

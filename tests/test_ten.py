@@ -17,14 +17,14 @@ from tests.test_holdout import each
 from tests.test_scoring import Rule
 
 NAME = "CartPole-v1"
-SHORT = replace(TASKS[NAME], threshold=5, n_episodes=4, env_kwargs={"max_episode_steps": 50})
+SHORT = replace(TASKS[NAME], threshold=20, n_episodes=4, env_kwargs={"max_episode_steps": 50})
 LIBRARIES = {"v5": "mujoco", "MiniGrid": "minigrid", "highway": "highway_env"}
 
 
 @pytest.fixture(autouse=True)
 def small(tmp_path, monkeypatch):
     monkeypatch.setattr(zoo, "CACHE", tmp_path)
-    monkeypatch.setitem(CASES, NAME, Case(SHORT, 16000, 256))
+    monkeypatch.setitem(CASES, NAME, Case(SHORT, 30000, 256))
 
 
 def case_of(name):
@@ -72,7 +72,7 @@ def test_the_stopwatch_stops_when_there_are_first_ten():
 def test_a_cached_run_is_scored_anew_when_the_baseline_arrives(monkeypatch, capsys):
     main([NAME, "--seeds", "0"])
     assert "own scale" in capsys.readouterr().out and not list(zoo.CACHE.glob("ppo*"))
-    record = Run(NAME, "cameo", 16000, 0).result()
+    record = Run(NAME, "cameo", 30000, 0).result()
     alone = report.run_figures(record, [])
     assert alone["returned"] == min(alone["set size"], 10) > 1
     assert (alone["steps to ten"] <= alone["steps"]) == (record["to_ten"] is not None)

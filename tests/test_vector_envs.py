@@ -89,8 +89,9 @@ def test_the_same_seed_gives_the_same_policies():
 
 
 def test_from_model_with_its_statistics():
-    trained = PPO("MlpPolicy", VecNormalize(make_vec_env(lambda: Cue(scale=0))), n_steps=64, seed=0)
-    model = learn_until(CAMEO.from_model(trained, sync(lambda: Cue(scale=0)), seed=0), set_size)
+    trained = PPO("MlpPolicy", VecNormalize(make_vec_env(Cue)), n_steps=64, learning_rate=3e-3, gamma=0, seed=0)
+    trained.learn(1024)
+    model = learn_until(CAMEO.from_model(trained, sync(), seed=0), set_size)
     assert model.n_envs == 3 and model.records()[0].mean_length == LENGTH
 
 

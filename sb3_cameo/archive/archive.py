@@ -12,6 +12,7 @@ from sb3_cameo.archive.candidate import Candidate
 from sb3_cameo.archive.distance import STILL_BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
 from sb3_cameo.archive.standings import MIN_PILOT, Standings
+from sb3_cameo.archive.starts import StartEffect
 from sb3_cameo.archive.verifier import Verifier
 from sb3_cameo.utility import MeanReturn
 
@@ -65,6 +66,7 @@ class Archive:
     ):
         self.target, self.tolerance, self.utility = target, tolerance, utility
         self.behaviours, self.capacity = behaviours, capacity
+        self.start_effect = StartEffect(behaviours.features)
         self.candidates: dict[int, Candidate] = {}
         #: The tickets of the winning nominees that have been shown to differ from each other.
         self.distinct: frozenset[int] = frozenset()
@@ -98,10 +100,15 @@ class Archive:
         if (candidate := self.candidates[ticket]).n_pilot is None and self.standings is not None:
             self.candidates[ticket] = replace(candidate, n_pilot=len(candidate.returns), level=self.standings.level)
 
-    def add_episodes(self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray) -> bool:
+    def add_episodes(
+        self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray, starts: np.ndarray | None = None
+    ) -> bool:
         """Add fresh episodes to a candidate, if it is still here. Returns whether they show that the env changed."""
         if (old := self.candidates.get(ticket)) is None:
             return False
+        if starts is not None and self.behaviours.descriptor is None:
+            known = len(old.returns) >= 2 * MIN_EPISODES
+            behaviours = self.start_effect.remove(starts, behaviours, old.evidence.behaviour if known else None)
         self.candidates[ticket] = new = old.extended(outcomes, behaviours)
         self._unplaced.add(ticket)
         seen, returns = self.experience, new.returns

@@ -12,6 +12,8 @@ from sb3_cameo.utility import CVaR
 
 # Fresh episodes before a candidate can lead.
 MIN_EPISODES = 4
+# A candidate's variance is pulled towards that of all, as if by this many episodes.
+BORROWED = 3
 # Standard errors that count as clear.
 CLEAR = 2.0
 # A candidate is expected to have the losses of this many episodes of those that look as good as it does.
@@ -53,12 +55,14 @@ class Estimates:
         self.history, self._past = columns[[12, 0, 13]].T, history
         self.divisor = np.maximum(self.count, 1)
         degrees = (self.divisor - 1).sum()
-        #: The variance of one episode's value, over all candidates and for each, which borrows one episode of it.
+        #: The variance of one episode's value, over all candidates and for each, which is pulled towards that.
         self.pooled = float(squares.sum() / degrees) if degrees else variance
-        self.variance = (squares + self.pooled) / self.divisor
+        self.variance = (squares + BORROWED * self.pooled) / (self.divisor - 1 + BORROWED)
         self.error = np.sqrt(self.variance / self.divisor)
 
-        self._low = np.where(self.count >= MIN_EPISODES, self.mean - CLEAR * self.error, -np.inf)
+        # Many have a few episodes, so one of them is bound to be very lucky.
+        doubt = CLEAR + MIN_EPISODES / np.sqrt(self.divisor)
+        self._low = np.where(self.count >= MIN_EPISODES, self.mean - doubt * self.error, -np.inf)
         self.sources = np.array([candidate.source for candidate in candidates])
         #: The candidate with the highest lower bound, if any has enough episodes; and that of each source.
         self.leader = self._leader(np.ones(len(candidates), bool))

@@ -10,6 +10,10 @@ from sb3_cameo.archive.verifier import TEN, Verifier, bar, passing
 
 # A pilot is this share of the test that would follow it, within these bounds.
 PILOT_SHARE, MIN_PILOT, MAX_PILOT = 0.15, 2, 32
+# A pilot goes on until noise adds this much to a squared distance, for at most this many steps.
+PILOT_BLUR, PILOT_STEPS = 0.05, 1000
+# A nominee has until it has twice the evidence that it needs, or this many steps, to show that it differs.
+STEPS_TO_DIFFER = 8000
 # Most candidates in each queue, and most of one source that are there only because they may beat its leader.
 QUEUE, CONTENDERS = 24, 2
 # Losses that others like it have had raise a candidate's price by at most this factor.
@@ -60,8 +64,11 @@ class Standings:
         estimates, sure = self.estimates, self.members[self.sure_of(1)[self.members]]
         if len(sure):
             return int(sure[np.lexsort((-self.evidence[sure], -estimates.mean[sure]))[0]])
-        known = estimates.anchor if estimates.leader is None else estimates.leader
-        return int(np.lexsort((-estimates.mean, estimates.count == 0))[0]) if known is None else known
+        if estimates.leader is None and estimates.anchor is not None:
+            return estimates.anchor
+        # A promise flatters.
+        doubt = CLEAR * estimates.error * np.where(estimates.count > 0, 1, 1.5)
+        return int(np.lexsort((-estimates.count, doubt - estimates.mean))[0])
 
     def sure_of(self, n: int) -> np.ndarray:
         """Which candidates have the evidence to be among the first ``n``."""
@@ -87,7 +94,13 @@ class Standings:
         if self.verifier.deterministic:
             return np.full(len(self.price), MIN_PILOT)
         episodes = bar(self.losses, TEN) * self.price / self.estimates.length
-        return np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT)
+        # Where episodes are short and their behaviour is noisy, it also takes a first look at how far off they lie.
+        blur = np.minimum(
+            self.positions.noise * self.estimates.divisor / PILOT_BLUR, PILOT_STEPS / self.estimates.length
+        )
+        return np.maximum(
+            np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT), blur * bool(len(self.members))
+        )
 
     @cached_property
     def _ready(self) -> np.ndarray:
@@ -101,8 +114,9 @@ class Standings:
             to_beat = -np.inf if leader is None else estimates.mean[leader] + 1e-6 * estimates.gross[leader]
             hope = estimates.mean - (CLEAR - 1) * estimates.error * (estimates.count >= MIN_EPISODES)
             rivals = np.flatnonzero((estimates.sources == source) & (hope > to_beat) & ~estimates.nominated)
-            # One that has had episodes keeps its place against newcomers' promises.
-            rows += rivals[np.lexsort((-hope[rivals], estimates.count[rivals] == 0))[:CONTENDERS]].tolist()
+            # One that has had episodes keeps its place. The newest has one too, or lucky promises would take them all.
+            rivals = rivals[np.lexsort((-hope[rivals], estimates.count[rivals] == 0))]
+            rows += {*rivals[:CONTENDERS].tolist(), *rivals[estimates.tickets[rivals].argsort()[-1:]].tolist()}
         return np.array(sorted(rows, key=lambda row: -estimates.mean[row]), int)
 
     @cached_property
@@ -126,14 +140,14 @@ class Standings:
         rows = rows[np.argsort(costs[rows], kind="stable")[: 8 * QUEUE]]
         others = np.concatenate([known, rows])
         if piloted:
-            # One that seems to differ gets the chance to show it, until it has twice the evidence that it needs.
-            gaps = positions.squared(rows, others, BEYOND_NOISE * (self.evidence[rows, None] >= 2 * aim))
+            late = (self.evidence >= 2 * aim) & (estimates.count * estimates.length >= STEPS_TO_DIFFER)
+            gaps = positions.squared(rows, others, BEYOND_NOISE * late[rows, None])
             gaps -= positions.radius**2
         else:
             gaps = positions.guess(rows, others)
         among, gaps = gaps[:, len(known) :], gaps[:, : len(known)].min(1, initial=np.inf)
-        # The leader is wanted however like another it is, and so is one that has been shown to differ.
-        wanted = self.distinct[rows] | (rows == estimates.leader) | (rows == estimates.anchor)
+        # The leader is tested however like another it is, and so is one that has been shown to differ.
+        wanted = (rows == estimates.leader) & ~self.sure_of(1)[rows] | (rows == estimates.anchor) | self.distinct[rows]
         costs[estimates.veteran] /= VETERANS_FIRST
         least, costs, order = np.where(wanted, positions.radius**2, 0), costs[rows], list[int]()
         while len(order) < min(QUEUE, len(rows)):

@@ -50,6 +50,8 @@ class Verifier:
         :param n_pilot: How many came before its test began. They only size the bets.
         """
         total, start = 0.0, max(n_pilot, 1)
+        if math.isinf(self.level):
+            return total
         while start < len(returns):
             # A risk measure's bound is fitted again whenever the episodes have doubled.
             bound = self.utility.minorant(returns[:start], self.level)
@@ -65,6 +67,8 @@ class Verifier:
 
     def span(self, earlier: np.ndarray) -> float:
         """The most by which an episode can fall short of the level, for a policy with these returns so far."""
+        if math.isinf(self.level):
+            return math.inf
         bound = self.utility.minorant(earlier, self.level)
         return self.level - (self.floor if bound is None else float(bound(np.array([self.floor, self.ceiling])).min()))
 

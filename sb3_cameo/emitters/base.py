@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -58,9 +58,9 @@ class Emitter(ABC):
     """
 
     #: Its share of the search while it pays, relative to the others'.
-    weight: ClassVar[float] = 1.0
+    weight = 1.0
     #: How many times its recent gain the scheduler expects it to gain still.
-    foresight: ClassVar[float] = 2.0
+    foresight = 2.0
 
     def __init__(self, setup: Setup):
         self.setup, self.rng = setup, setup.rng

@@ -71,9 +71,9 @@ class Chains(Emitter):
         super().__init__(setup)
         self.settings = settings = setup.settings
         self.basis, self.curiosity = setup.basis, setup.curiosity
-        self.bootstrap = settings.bootstrap and BootstrapCritic(
-            settings.bootstrap, setup.actor, setup.features, self.rng
-        )
+        self.bootstrap: BootstrapCritic | None = None
+        if settings.bootstrap is not None:
+            self.bootstrap = BootstrapCritic(settings.bootstrap, setup.actor, setup.features, self.rng)
         self.critic: Critic | None = None
         n_chains = settings.n_chains
         self.states: list[Evidence | None] = [None] * n_chains

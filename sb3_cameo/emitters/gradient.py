@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_cameo.archive.selection import order_members
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.emitters.ppo import PPO, PPOSettings, Rollout
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.layouts import reshaped
-from sb3_cameo.rollouts import Episode
+from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.trials import Trial
+
+NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "rose_at", "record")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class GradientSettings:
     :param push: The most weight that being different may have: while no policy is good enough, and once one is
     :param push_rate: How much that weight changes in an update. It is a Lagrange multiplier on the return.
     :param lag: While none is good enough, the share of the gap by which a policy may trail the best and be pushed
+    :param horizon: The least and the most that 1 / (1 - gamma) may be
+    :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
+        second is for an env that terminates, where a fall or a goal has to be seen coming.
+    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
+    :param pull: How far, in an update, a policy that trails by twice that moves towards the best
+    :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
+    :param island_push: The most weight of being different while a later island climbs, to keep it off the known ways
+    :param memory: The steps over which a policy's behaviour is averaged, since random starts make an episode's noisy
     """
 
     net_arch: tuple[int, ...] = (64, 64)
@@ -39,9 +50,16 @@ class GradientSettings:
     noise: float = 0.6
     trained_noise: float = 0.25
     plain_share: tuple[float, float] = (0.06, 0.2)
-    push: tuple[float, float] = (0.2, 0.6)
+    push: tuple[float, float] = (0.12, 0.85)
     push_rate: float = 0.03
     lag: float = 0.15
+    memory: int = 2000
+    horizon: tuple[float, float] = (10, 200)
+    horizon_share: tuple[float, float] = (0.1, 0.25)
+    scatter: float = 0.5
+    pull: float = 0.05
+    grace: int = 25_000
+    island_push: float = 0.25
     ppo: PPOSettings = field(default_factory=PPOSettings)
 
 
@@ -50,6 +68,7 @@ class Turn(Trial):
     """An episode of one of the population's policies."""
 
     owner: int = 0
+    island: int = 0
 
 
 class GradientEmitter(Emitter):
@@ -57,7 +76,7 @@ class GradientEmitter(Emitter):
     Trains a ``Population`` by PPO, features extractor included.
 
     Each policy but the first also earns a reward for moving its behaviour away from the others', for as long as its
-    return is enough.
+    return is enough. Once the set is complete and the population has stopped rising, a new one takes its place.
     """
 
     name = "gradient"
@@ -66,26 +85,46 @@ class GradientEmitter(Emitter):
 
     def __init__(self, setup: Setup):
         super().__init__(setup)
-        settings, size = self.settings, int(np.clip(setup.settings.n_policies, 2, self.settings.max_size))
+        # With a table of states, the chains' critic plans, which is quicker.
+        self.weight = 1.0 if setup.actor.tabular else self.weight
+        self.n_islands, self.longest, self.terminates = 0, 0, False
+        self._known = np.zeros((0, 2 * setup.features.observation_width))
+        self._start(int(np.clip(setup.settings.n_policies, 2, self.settings.max_size)))
+
+    def _start(self, size: int) -> None:
+        """Begin a new island: a population that owes nothing to those before it."""
+        setup, settings = self.setup, self.settings
         actor = Actor(reshaped(setup.actor.policy, list(settings.net_arch) if setup.any_width else None))
-        self.population = population = Population(actor, size, int(self.rng.integers(2**31)))
+        self.population = population = Population(
+            actor, size, int(self.rng.integers(2**31)), settings.scatter * (setup.trained is None)
+        )
         self.ppo = PPO(population, settings.ppo, self.rng)
         population.standardise_by(setup.features.mean, setup.features.scale)
         noise = settings.noise if self.ppo.likelihood.continuous else 1.0
         if setup.trained is not None:
             # The model's own policy may hold other weights by now.
-            population.start_from(Actor(setup.actor.export(setup.trained.weights)).read())
+            weights = Actor(setup.actor.export(setup.trained.weights)).read()
             noise = settings.trained_noise * setup.basis.gain
+            if self.ppo.likelihood.continuous:
+                noise = max(noise, settings.noise / 4)
+            else:
+                # Q values and logits have any unit, and scaling them changes no action.
+                weights[actor.layers[-1].span] /= noise
+                noise = 1.0
+            population.start_from(weights)
             self.ppo.learning_rate /= 10
         with th.no_grad():
             population.log_scale.fill_(np.log(noise))
         width = setup.features.observation_width
         #: For each policy: the weight of being different, its recent return with noise, and the mean and the mean
         #: square of its observations.
-        self.push, self.returns, self.moments = np.zeros(size), np.full(size, np.nan), np.zeros((size, 2, width))
+        self.push = np.full(size, settings.island_push * bool(self.n_islands))
+        self.returns, self.moments = np.full(size, np.nan), np.zeros((size, 2, width))
         #: What a policy gains without its noise.
         self.calm = 0.0
-        self.n_steps = self._turn = self._plain_turn = 0
+        #: The island's steps, those by which its best return last rose, and that return.
+        self.n_steps, self.rose_at, self.record = 0, 0, -np.inf
+        self._turn = self._plain_turn = 0
         self._plain_credit = 1.0
         self._rollouts: list[Rollout] = []
         self._export()
@@ -107,23 +146,36 @@ class GradientEmitter(Emitter):
             self._plain_credit += self.settings.plain_share[outlook.spreading_share > 0]
             if self._plain_credit >= 1:
                 self._plain_credit, self._plain_turn = self._plain_credit - 1, (self._plain_turn + 1) % len(weights)
-                trials.append(Turn(weights[self._plain_turn].copy(), actor=actor, owner=self._plain_turn))
+                trials.append(
+                    Turn(weights[self._plain_turn].copy(), actor=actor, owner=self._plain_turn, island=self.n_islands)
+                )
             else:
                 self._turn = (self._turn + 1) % len(weights)
-                trials.append(Turn(weights[self._turn], actor=actor, noise=noise, owner=self._turn))
+                trials.append(
+                    Turn(weights[self._turn], actor=actor, noise=noise, owner=self._turn, island=self.n_islands)
+                )
         return trials
+
+    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+        episodes = [episode for trial in trials for episode in trial.episodes]
+        self.longest = max(self.longest, *(episode.length for episode in episodes))
+        self.terminates |= any(episode.ending == Ending.TERMINATED for episode in episodes)
 
     def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
         cost_weight = self.setup.settings.utility.cost_weight
         for trial in trials:
             episode, owner = trial.episodes[0].episode, trial.owner
             gained = episode.total_reward - cost_weight * episode.cost
+            if trial.island != self.n_islands:
+                continue
             if trial.noise is None:
                 self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 8
                 continue
-            # A short episode counts for less, so that the averages span about as many steps on any env.
-            rate = 1.0 if np.isnan(self.returns[owner]) else np.clip(len(episode.rewards) / 1500, 0.1, 0.4)
+            # The averages span a few thousand steps, or a few episodes if that is more.
+            first, share = np.isnan(self.returns[owner]), min(len(episode.rewards) / self.settings.memory, 0.4)
+            rate = 1.0 if first else max(share, 0.1)
             self.returns[owner] = (1 - rate) * np.nan_to_num(self.returns[owner]) + rate * gained
+            rate = max(share, 1 / (1 + self.n_steps / len(self.returns) / len(episode.rewards)) * 0.4, first)
             seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
             self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
             rewards = np.column_stack([episode.rewards, self._difference(owner, seen)])
@@ -136,19 +188,39 @@ class GradientEmitter(Emitter):
             trained = self.setup.trained is not None
             if not trained:
                 self.population.track(np.concatenate([rollout.episode.observations for rollout in rollouts]))
-            self.ppo.update(rollouts, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first)
-            self._export()
+            horizon = np.clip(self.settings.horizon_share[self.terminates] * self.longest, *self.settings.horizon)
+            self.ppo.update(
+                rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
+            )
             self._adjust_push(outlook)
+            self._export()
+            self._review(outlook)
+
+    def _review(self, outlook: Outlook) -> None:
+        """Note the ways that are known, and start another island once this one has long stopped rising."""
+        if (best := np.nanmax(self.returns)) > self.record + self.settings.lag * outlook.archive.gap / 4:
+            self.record, self.rose_at = best, self.n_steps
+        if (now := outlook.now) is None or not len(now.members):
+            return
+        if self.setup.settings.behaviour is None and not self.setup.actor.indexed:
+            rows = order_members(now, "diverse", len(self.push), guarded=False)
+            self._known = now.positions.behaviours[rows] * now.positions.scale
+        if (
+            len(now.members) >= self.setup.settings.n_policies
+            and self.n_steps > 1.5 * self.rose_at + self.settings.grace
+        ):
+            self.n_islands += 1
+            self._start(len(self.push))
 
     def _difference(self, owner: int, seen: np.ndarray) -> np.ndarray:
-        """How much each step moves a policy's means and spreads away from the others', the nearest most of all."""
+        """How far each step moves a policy's means and spreads from the others' and the set's, the nearest most."""
         known = ~np.isnan(self.returns)
         means, squares = self.moments[:, 0], self.moments[:, 1]
         variances = np.maximum(squares - np.square(means), 0)
         unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
         spreads = np.sqrt(variances) / unit
         points = np.hstack([means / unit, spreads])
-        offsets = points[owner] - points[known]
+        offsets = points[owner] - np.vstack([points[known], self._known / np.tile(unit, 2)])
         force = (offsets / (np.square(offsets).sum(1, keepdims=True) + 1e-4) ** 2).sum(0)
         on_means, on_spreads = np.split(force / (np.linalg.norm(force) + 1e-30), 2)
         # Both terms average to zero, so that ending an episode early or late gains nothing.
@@ -161,24 +233,25 @@ class GradientEmitter(Emitter):
         best, enough = returns.max(), outlook.enough
         arrived = outlook.spreading_share > 0 and best >= enough
         bar = enough if arrived else best - settings.lag * outlook.archive.gap
+        most = settings.push[1] if arrived else settings.island_push if self.n_islands else settings.push[0]
         changes = np.where(returns >= bar, settings.push_rate, -settings.push_rate)
-        self.push = (self.push + changes).clip(0, settings.push[int(arrived)])
+        self.push = (self.push + changes).clip(0, most)
         self.push[0] = 0
+        behind = np.isfinite(returns) & (returns < min(bar, best - 2 * settings.lag * outlook.archive.gap))
+        self.population.pull(np.flatnonzero(behind), int(returns.argmax()), settings.pull)
 
     def metrics(self) -> dict[str, float]:
         return {"train/n_updates": self.ppo.n_updates, "train/diversity_weight": float(self.push.mean())}
 
     def state_dict(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("push", "returns", "moments", "calm", "n_steps")}
+        own = {name: getattr(self, name) for name in ("push", "returns", "moments", *NUMBERS)}
         return own | {"ppo": self.ppo.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["push"]) != self.population.size:
-            # n_policies has changed, and what has been learned is kept.
-            self.population = Population(self.population.actor, len(state["push"]), 0)
-            self.ppo = PPO(self.population, self.settings.ppo, self.rng)
+            self._start(len(state["push"]))
         self.push, self.returns, self.moments = state["push"], state["returns"], state["moments"]
-        self.calm, self.n_steps = float(state["calm"]), int(state["n_steps"])
+        vars(self).update({name: state[name].item() for name in NUMBERS})
         self.ppo.load_state_dict(state["ppo"])
         self._export()
 

@@ -23,13 +23,14 @@ class Population(nn.Module):
     :param actor: The layout, all of whose dense layers are sampled. Its extractor is trained in place.
     :param size: The number of policies
     :param seed: Seeds the initial weights
+    :param scatter: The size of each policy's own hidden biases at first
     """
 
     mean: th.Tensor
     variance: th.Tensor
     count: th.Tensor
 
-    def __init__(self, actor: Actor, size: int, seed: int):
+    def __init__(self, actor: Actor, size: int, seed: int, scatter: float = 0.0):
         super().__init__()
         self.actor, self.size, self.extractor = actor, size, actor.extractor
         generator, width = th.Generator().manual_seed(seed), actor.n_features
@@ -42,6 +43,8 @@ class Population(nn.Module):
         self.weights = nn.ParameterList(matrix(*shape, gain) for shape, gain in zip(shapes, gains, strict=True))
         self.shared = nn.ParameterList(th.zeros(n_out) for _, n_out in shapes)
         self.own = nn.ParameterList(th.zeros(size, n_out) for _, n_out in shapes)
+        for own in list(self.own)[:-1]:
+            nn.init.normal_(own, 0, scatter, generator)
         self.log_scale = nn.Parameter(th.zeros(shapes[-1][1]))
         shapes = list(pairwise((width, *CRITIC_WIDTHS, 2)))
         self.critic_weights = nn.ParameterList(matrix(*shape, 1.0) for shape in shapes)
@@ -111,6 +114,12 @@ class Population(nn.Module):
                 bias = bias - self.mean @ weight
             matrices[:, :-1], matrices[:, -1] = weight.cpu().numpy(), bias.cpu().numpy()
         return actor, rows
+
+    @th.no_grad()
+    def pull(self, laggards: np.ndarray, leader: int, rate: float) -> None:
+        """Move some policies this share of the way to another."""
+        for own in (*self.own, self.critic_own):
+            own[laggards] += rate * (own[leader] - own[laggards])
 
     @th.no_grad()
     def start_from(self, weights: np.ndarray) -> None:

@@ -25,14 +25,13 @@ class PPOSettings:
     :param critic_first: Updates of the critic alone, before a trained policy is changed
     """
 
-    gamma: float = 0.99
     gae_lambda: float = 0.95
     clip_range: float = 0.2
     n_epochs: int = 8
     n_minibatches: int = 8
     min_minibatch: int = 128
-    learning_rate: float = 1e-3
-    target_kl: float = 0.02
+    learning_rate: float = 3e-3
+    target_kl: float = 0.04
     max_grad_norm: float = 1.0
     ent_coef: float = 0.005
     critic_first: int = 4
@@ -63,7 +62,7 @@ class PPO:
     def __init__(self, population: Population, settings: PPOSettings, rng: np.random.Generator):
         self.population, self.settings, self.rng = population, settings, rng
         self.likelihood = Likelihood(population.actor.policy.action_space, population.actor.squash)
-        self.learning_rate, self.n_updates = settings.learning_rate / 2, 0
+        self.learning_rate, self.n_updates = settings.learning_rate / 4, 0
         #: The centre and the scale of each of the two values.
         self.value_units = np.array([[0.0, 0.0], [0.0, 0.0]])
 
@@ -74,8 +73,8 @@ class PPO:
         groups = [[value for name, value in named.items() if name.startswith("critic") == part] for part in (0, 1)]
         return th.optim.Adam([{"params": group} for group in groups], self.settings.learning_rate, eps=1e-5, fused=True)
 
-    def update(self, rollouts: Sequence[Rollout], critic_only: bool = False) -> None:
-        """Learn from a batch of episodes."""
+    def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False) -> None:
+        """Learn from a batch of episodes, with this discount."""
         population, settings, device = self.population, self.settings, self.population.mean.device
         lengths = np.array([len(rollout.rewards) for rollout in rollouts])
         inputs = population.prepare(np.concatenate([rollout.episode.observations for rollout in rollouts]))
@@ -83,7 +82,7 @@ class PPO:
         with th.no_grad():
             parts = zip(inputs.split(1024), owners.split(1024), strict=True)
             values = th.cat([population(*part)[1] for part in parts]).cpu().numpy()
-        advantages, targets = self._advantages(rollouts, np.split(values, (lengths + 1).cumsum()[:-1]))
+        advantages, targets = self._advantages(rollouts, np.split(values, (lengths + 1).cumsum()[:-1]), gamma)
         push = np.repeat([rollout.push for rollout in rollouts], lengths)
         advantages = (1 - push) * advantages[:, 0] + push * advantages[:, 1]
 
@@ -112,9 +111,11 @@ class PPO:
             self.learning_rate = float(np.clip(self.learning_rate * change, 1e-6, settings.learning_rate))
         self.n_updates += 1
 
-    def _advantages(self, rollouts: Sequence[Rollout], values: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _advantages(
+        self, rollouts: Sequence[Rollout], values: list[np.ndarray], gamma: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Standardised generalised advantages, and the critic's targets."""
-        gamma, (centre, scale) = self.settings.gamma, self.value_units
+        centre, scale = self.value_units
         decay, advantages, targets = gamma * self.settings.gae_lambda, [], []
         for rollout, standard in zip(rollouts, values, strict=True):
             worth = centre + scale * standard

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_cameo.emitters.chains import Chains, Step
+from sb3_cameo.emitters.chains import Chains
 from sb3_cameo.guidance import GuidedMove
 from sb3_cameo.guidance.network_critic import NetworkCritic
 from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.trials import Trial
 
 # A network critic starts after this many env steps, takes one update for this many, and gets this many on trust.
-CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 100_000, 20, 6000
+CRITIC_AFTER, STEPS_PER_UPDATE, CRITIC_TRIAL = 30_000, 20, 6000
 
 
 class Tutor:
@@ -35,7 +35,7 @@ class Tutor:
             critic.ready = False
             return
         # Tests repeat one policy, which teaches a network little.
-        searches = [trial for trial in trials if isinstance(trial, Step)]
+        searches = [trial for trial in trials if trial.size == 1]
         critic.observe([episode for trial in searches for episode in trial.whole_episodes])
         if progress.steps > CRITIC_AFTER * thrift:
             effort = 1 if on_trust else np.clip(4 * self.chains.mixtures[0].share_of(GuidedMove), 0.2, 1)

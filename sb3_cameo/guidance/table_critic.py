@@ -10,8 +10,6 @@ from sb3_cameo.rollouts.features import Features
 
 GAMMA = 0.99
 SWEEPS = 30
-# A forecast of a return looks at most this many steps ahead.
-MAX_FORECAST = 300
 # Distinct (state, action, next state) triples remembered.
 MAX_EDGES = 2**17
 # Env steps between plans, for each thousand edges.
@@ -38,7 +36,6 @@ class TableCritic(Critic):
         self.discoveries = self.reach = 0
         self._unplanned: list[Episode] = []
         self._unplanned_steps = 0
-        self._starts, self._longest = np.zeros(features.n_states), 0
         self.values, self.visits = np.zeros(self.shape), np.zeros(self.shape)
         #: Values when each untried action is taken to be as good as the best outcome seen.
         self.hopeful_values = np.zeros(self.shape)
@@ -58,27 +55,6 @@ class TableCritic(Critic):
             self._plan(SWEEPS)
             self.discoveries += int(np.count_nonzero(self.visits) - n_known)
 
-    def returns(self, policies: np.ndarray) -> np.ndarray:
-        """
-        Forecast mean returns from the counted transitions. An untried action ends the episode, at the best value known.
-
-        :param policies: For each policy, the index of its action in each state
-        """
-        codes, (counts, rewards) = self._edges
-        pairs, following = np.divmod(codes, self.shape[0] + 1)
-        states, actions = np.divmod(pairs, self.shape[1])
-        visits, n_states = self.visits.ravel(), self.shape[0]
-        means = np.where(
-            visits > 0, np.bincount(pairs, rewards, len(visits)) / np.maximum(visits, 1), self.values.max()
-        )
-        gains = means.reshape(self.shape)[np.arange(n_states), policies].ravel()
-        rows, edges = np.nonzero((policies[:, states] == actions) & (following < n_states))
-        sources, targets = rows * n_states + states[edges], rows * n_states + following[edges]
-        chances, values = counts[edges] / visits[pairs[edges]], np.zeros(len(gains))
-        for _ in range(min(self._longest, MAX_FORECAST)):
-            values = gains + np.bincount(sources, chances * values[targets], len(gains))
-        return values.reshape(len(policies), -1) @ self._starts / max(self._starts.sum(), 1)
-
     def get_state(self) -> dict[str, np.ndarray]:
         return {"codes": self._edges[0], "sums": self._edges[1]}
 
@@ -93,10 +69,9 @@ class TableCritic(Critic):
         actions = self.features.action_indices(np.concatenate([episode.actions for episode in episodes]))
         following = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.int64)
         lengths = np.array([len(episode.rewards) for episode in episodes])
-        ends, self._longest = lengths.cumsum() - 1, max(self._longest, lengths.max())
+        ends = lengths.cumsum() - 1
         visited = np.unique(np.arange(len(episodes)).repeat(lengths) * n_states + states)
         self.reach = max(self.reach, int(np.bincount(visited // n_states).max()))
-        np.add.at(self._starts, states[ends + 1 - lengths], 1)
         following[ends[[episode.ending == Ending.TERMINATED for episode in episodes]]] = n_states
         rewards = np.concatenate([episode.rewards for episode in episodes])
         codes = np.concatenate([self._edges[0], (states * n_actions + actions) * (n_states + 1) + following])

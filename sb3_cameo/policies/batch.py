@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_cameo.policies.dense import DenseBatch, Rows
-from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch
+from sb3_cameo.policies.dense import Rows
+from sb3_cameo.policies.device import dense_batch
 
 if TYPE_CHECKING:
     from sb3_cameo.policies.actor import Actor
@@ -115,9 +115,7 @@ class _Group:
             self._resize(2 * n)
 
     def _resize(self, size: int) -> None:
-        actor = self.actor
-        on_gpu = actor.policy.device.type != "cpu" and size * actor.n_weights >= MIN_GPU_WEIGHTS and not actor.tabular
-        self.dense = TorchBatch(actor, size) if on_gpu else DenseBatch(actor, size)
+        self.dense = dense_batch(self.actor, size)
         self.rows = np.resize(self.rows, size)
         for slot, player in enumerate(self.players):
             self.dense.set(slot, player.weights)

@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
-from sb3_cameo.policies.dense import Rows
+from sb3_cameo.policies.dense import DenseBatch, Rows
 
 if TYPE_CHECKING:
     from sb3_cameo.policies.actor import Actor
@@ -22,6 +22,12 @@ def choose_device(policy: BasePolicy, device: th.device | str) -> th.device:
     convolves = any(isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) for module in policy.modules())
     large = sum(parameter.numel() for parameter in policy.parameters()) >= MIN_GPU_WEIGHTS
     return get_device("cpu" if device == "auto" and not (convolves or large) else device)
+
+
+def dense_batch(actor: Actor, width: int) -> DenseBatch | TorchBatch:
+    """The quicker of the two, for this many policies of one layout."""
+    on_gpu = actor.policy.device.type != "cpu" and width * actor.n_weights >= MIN_GPU_WEIGHTS and not actor.tabular
+    return TorchBatch(actor, width) if on_gpu else DenseBatch(actor, width)
 
 
 class TorchBatch:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_cameo.rollouts import Ending
 from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.summaries import Summary
 from sb3_cameo.search.tester import Plan
 
 TESTS, PILOTS, AUDITS, BASELINE, PROBES = "tests", "pilots", "audits", "baseline", "probes"
@@ -19,22 +21,25 @@ class Shares:
     :param tests_while_climbing: Few, since margin makes tests cheap
     :param tests_when_due: Once the first policies are cheap, or climbing has stopped making them cheaper
     :param tests_after: Once there are ``n_policies``
-    :param pilots: For each step of tests, and at least for one of search
+    :param pilots: For each step of tests, or of search while the best candidate has too few episodes to lead
+    :param least_pilots: Otherwise, at least this for one of search
     :param audits: For one step of any other kind. They notice a change in the env, and sharpen the records.
     :param probes: Likewise: draws of the generator
     :param baseline: Random policies, while it is unclear whether the leader beats them
     :param idle: An emitter that is not paying keeps this much of its weight, in case that changes
+    :param exploring: The same once the task is solved, when any of them may yet come upon another way
     """
 
     tests_while_climbing: float = 0.1
     tests_when_due: float = 6.0
-    tests_after: float = 1.5
+    tests_after: float = 1.0
     pilots: float = 0.25
-    least_pilots: float = 0.04
+    least_pilots: float = 0.06
     audits: float = 0.04
     probes: float = 0.02
     baseline: float = 0.1
     idle: float = 0.07
+    exploring: float = 0.25
 
 
 @dataclass
@@ -43,24 +48,27 @@ class Account:
     :param credit: Steps that it is owed
     :param spent: Steps that it has had
     :param length: The mean length of its recent episodes
-    :param scores: Rows of the steps spent, and the worth of its best candidate by then
-    :param found: The distance from the others at which its recent nominees lay, summed
+    :param usual: Their mean return
+    :param scores: Rows of the steps spent, the worth of its best candidate by then, and ``usual``
+    :param found: The squared distance from the others at which its recent nominees lay, summed
     :param recent: The steps behind them
     """
 
     credit: float = 0.0
     spent: float = 0.0
     length: float = 0.0
-    scores: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+    usual: float = 0.0
+    scores: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     found: float = 0.0
     recent: float = 0.0
 
     def projection(self, foresight: float) -> float:
         """Its best worth, plus a multiple of what it gained with the last half of its steps."""
-        earlier = self.scores[self.scores[:, 0] <= self.spent / 2, 1]
+        earlier = self.scores[self.scores[:, 0] <= self.spent / 2, 1:]
         if not len(earlier):
             return np.inf
-        return float(self.scores[-1, 1] + foresight * max(self.scores[-1, 1] - earlier[-3:].max(), 0))
+        # Its best candidate is measured seldom, so a rise in all its episodes counts too.
+        return float(self.scores[-1, 1] + foresight * max(*(self.scores[-1, 1:] - earlier[-3:].max(0)), 0))
 
 
 class Scheduler:
@@ -106,10 +114,16 @@ class Scheduler:
             account.recent + steps,
         )
 
-    def note_lengths(self, name: str, lengths: Sequence[int]) -> None:
-        """Learn how long an account's episodes are."""
-        account, mean = self.accounts[name], sum(lengths) / len(lengths)
-        account.length += (mean - account.length) * (len(lengths) / (len(lengths) + 8) if account.length else 1)
+    def note(self, name: str, episodes: Sequence[Summary]) -> None:
+        """Learn how long an account's episodes are, and how good."""
+        account, n = self.accounts[name], len(episodes)
+        length, gained = np.mean([(episode.length, episode.total_reward) for episode in episodes], 0).tolist()
+        if not account.length:
+            account.length, account.usual = length, gained
+        account.length += (length - account.length) * n / (n + 8)
+        # An episode that was abandoned has not shown all of its loss.
+        if not any(episode.ending == Ending.ABANDONED for episode in episodes):
+            account.usual += (gained - account.usual) * n / (n + 32)
 
     def update(self, outlook: Outlook, plan: Plan | None, n_steps: int) -> None:
         """Set the shares, after ``n_steps`` more steps."""
@@ -117,8 +131,7 @@ class Scheduler:
         if plan is not None:
             self._measure(outlook, n_steps)
             steps, missing = outlook.progress.steps, plan.n_policies - len(plan.now.members)
-            # With none ready, pilots are what is needed, as long as there is something to try.
-            cost = plan.next_members[2] if len(plan.next_members[0]) else 0 if outlook.spreading_share else np.inf
+            cost = plan.next_members[2] if len(plan.next_members[0]) else plan.usual_cost
             if missing <= 0:
                 tests = shares.tests_after if outlook.spreading_share else tests
             elif cost * missing <= steps / 2 * bool(outlook.spreading_share) or (
@@ -127,6 +140,8 @@ class Scheduler:
                 tests = shares.tests_when_due if outlook.goal_met is not False or outlook.spreading_share > 0.3 else 1
         weights = {name: self._weight(name, outlook) for name in self.emitters}
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
+        if plan is not None and plan.overdue:
+            pilots = max(pilots, shares.pilots)
         self._weights = {name: weight / total for name, weight in weights.items()} | {
             TESTS: tests,
             PILOTS: pilots,
@@ -143,16 +158,17 @@ class Scheduler:
             account = self.accounts[name]
             account.found, account.recent = fading * account.found, fading * account.recent
             if (leader := estimates.leaders.get(name)) is not None:
-                row, scores = (account.spent, estimates.mean[leader] - estimates.error[leader]), account.scores
+                score = (account.spent, estimates.mean[leader] - estimates.error[leader], account.usual)
+                scores = account.scores
                 # The last row is the present one, and the others are a tenth apart.
                 keep = len(scores) < 2 or scores[-1, 0] > 1.1 * scores[-2, 0]
-                account.scores = np.vstack([scores if keep else scores[:-1], row])
+                account.scores = np.vstack([scores if keep else scores[:-1], score])
         distinct = outlook.archive.distinct
         new = np.flatnonzero(np.isin(estimates.tickets, list(distinct - (self._credited or distinct))))
         for row in new.tolist():
             others = np.flatnonzero(now.distinct & (np.arange(len(now.distinct)) != row))
             if (source := now.candidates[row].source) in self.emitters and len(others):
-                self.accounts[source].found += max(now.positions.squared(np.array([row]), others).min(), 0) ** 0.5
+                self.accounts[source].found += max(now.positions.squared(np.array([row]), others).min(), 0)
         self._credited = distinct
 
     def _weight(self, name: str, outlook: Outlook) -> float:
@@ -160,11 +176,13 @@ class Scheduler:
         if now is None:
             return weight
         if outlook.at_ease and outlook.spreading_share > 0.5 and outlook.progress.settled():
-            usual = sum(self.accounts[other].recent for other in self.emitters) / 16 + 1
-            rates = {
-                other: self.accounts[other].found / (self.accounts[other].recent + usual) for other in self.emitters
-            }
+            # Each is presumed to have found a little, so one that has had few steps gets more.
+            accounts = {other: self.accounts[other] for other in self.emitters}
+            found, steps = (
+                sum(column) for column in zip(*((a.found, a.recent) for a in accounts.values()), strict=True)
+            )
+            rates = {other: (a.found + found / 16) / (a.recent + steps / 32 + 1) for other, a in accounts.items()}
             if most := max(rates.values()):
-                return max(rates[name] / most, self.shares.idle)
+                return max(rates[name] / most, self.shares.exploring * weight)
         goal = min(now.level, now.estimates.best_mean)
         return weight * (1 if account.projection(foresight) >= goal else self.shares.idle)

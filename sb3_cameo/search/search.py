@@ -39,6 +39,8 @@ TURN_STEPS, TURN_SHARE, MAX_TURN = 1200, 0.03, 64
 SMALL_ARCHIVE = 150
 # The source of a policy that the user gave.
 USER = "user"
+# Looks that cannot wait for their turn. Like the user's policies, they are charged to no account.
+URGENT = "urgent"
 
 
 class Running(NamedTuple):
@@ -124,7 +126,7 @@ class Search:
             actor = self.actor if player.actor.is_like(self.actor) else player.actor
             jobs, self.adopted = self._issue(USER, [Trial(player.weights, actor=actor)]), None
         if (plan := self._current_plan()) is not None:
-            jobs += self._issue(USER, self._looks(plan.urgent(self.doubted), max(wanted, MAX_TURN)))
+            jobs += self._issue(URGENT, self._looks(plan.urgent(self.doubted), max(wanted, MAX_TURN)))
         growth = max(1, len(outlook.archive.candidates) / SMALL_ARCHIVE)
         steps = growth * min(TURN_STEPS, TURN_SHARE * self.progress.steps)
         for name in self.scheduler.order():
@@ -152,13 +154,14 @@ class Search:
                 self.baseline.observe(episode, self.settings.utility.cost_weight)
             if len(trial.episodes) == trial.size:
                 ended[account].append(self._running.pop(episode.ticket).trial)
-                if account != USER:
+                if account in self.scheduler.accounts:
                     self.scheduler.charge(account, trial.steps - charged)
         self.progress.advance(sum(episode.length for episode in episodes))
         if self.archive is None:
             self._warm(episodes)
         elif episodes:
             self.archive.witness(*np.array([(episode.total_reward, episode.cost) for episode in episodes]).T)
+            self.archive.start_effect.witness(_starts(episodes))
             self._learn(self.archive, ended)
 
     def forget_jobs(self) -> None:
@@ -280,7 +283,7 @@ class Search:
 
     def _issue(self, account: str, trials: Sequence[Trial]) -> list[Job]:
         jobs, length = [], 0.0
-        if account != USER:
+        if account in self.scheduler.accounts:
             length = self.scheduler.accounts[account].length
             self.scheduler.charge(account, length * sum(trial.size for trial in trials))
         for trial in trials:
@@ -298,12 +301,12 @@ class Search:
             return
         changed, found, before = False, [], self.standings
         for account, trials in ended.items():
-            if account != USER:
-                self.scheduler.note_lengths(account, [episode.length for trial in trials for episode in trial.episodes])
+            if account in self.scheduler.accounts:
+                self.scheduler.note(account, [episode for trial in trials for episode in trial.episodes])
             for trial in trials:
                 assert trial.ticket is not None
-                if account in (TESTS, PILOTS, AUDITS) or (account == USER and outlook.holds(trial.ticket)):
-                    changed |= archive.add_episodes(trial.ticket, *_columns(trial.episodes))
+                if account in (TESTS, PILOTS, AUDITS, URGENT):
+                    changed |= archive.add_episodes(trial.ticket, *_columns(trial.episodes), _starts(trial.episodes))
                     trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.ticket)) else None
                     self.doubted.discard(trial.ticket)
                 else:
@@ -347,6 +350,10 @@ class Search:
 
 def _columns(episodes: Sequence[Summary]) -> tuple[np.ndarray, np.ndarray]:
     return np.array([episode.outcome for episode in episodes]), np.array([episode.behaviour for episode in episodes])
+
+
+def _starts(episodes: Sequence[Summary]) -> np.ndarray:
+    return np.array([episode.path.observations[0] for episode in episodes])
 
 
 def _evidence(ticket: int, trial: Trial) -> Evidence:

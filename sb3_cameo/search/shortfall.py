@@ -44,10 +44,13 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
     steps = float(now.price[leader] * max(bar(now.losses, 1) - now.evidence[leader], 0))
     price = f"about {float(f'{steps:.1g}'):,.0f} more steps" if math.isfinite(steps) else "more margin"
     remedy = "raise tolerance" if archive.target is None else "lower target_return"
+    cause = f"An episode has returned as little as {now.verifier.floor:.6g}"
+    if now.verifier.floor >= now.level:
+        cause, remedy = "No episode has yet shown what can be lost", "ask for a higher return"
     return Shortfall(
         "unverified",
-        f"No policy is verified yet: {figures}. An episode has returned as little as {now.verifier.floor:.6g}, so "
-        f"showing a mean of {now.level:.6g} needs {price} of testing. Learn for longer, or {remedy}.",
+        f"No policy is verified yet: {figures}. {cause}, so showing a mean of {now.level:.6g} needs {price} of "
+        f"testing. Learn for longer, or {remedy}.",
     )
 
 

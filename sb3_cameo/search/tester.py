@@ -53,6 +53,12 @@ class Plan:
         best = len(costs) - 1 - int(costs[::-1].argmin())
         return rows[: best + 1], float(aims[best]), float(costs[best])
 
+    @property
+    def usual_cost(self) -> float:
+        """The steps that one of the first ten would cost, if it were as good as the leader."""
+        leader = self.now.estimates.leader
+        return np.inf if leader is None else float(self.now.price[leader] * bar(self.now.losses, TEN))
+
     def tests(self, patient: bool = True) -> Iterator[Look]:
         """
         Looks that add to a nominee's evidence.
@@ -94,10 +100,18 @@ class Plan:
     def _look(self, row: int, aim: float) -> Look:
         now = self.now
         length, count = now.estimates.length[row], now.estimates.count[row]
-        needed = max((aim - now.evidence[row]) * now.price[row] / length, 1 if now.distinct[row] else count / 8, 1)
+        needed = max((aim - now.evidence[row]) * now.price[row] / length, 1 if now.distinct[row] else count / 4, 1)
         # Small looks waste little on a nominee that is about to fail.
         most = max(min(count / 2, MAX_LOOK_STEPS / length), MIN_EPISODES, self.width / 2)
         return row, int(np.ceil(min(needed, most)))
+
+    @cached_property
+    def overdue(self) -> bool:
+        """Whether the best candidate so far has too few episodes to lead, which holds up all else."""
+        estimates, best = self.now.estimates, self.now.best
+        if estimates.count[best] >= MIN_EPISODES:
+            return False
+        return bool(self.now.margin[best] >= 0 or np.isinf(self.now.level))
 
     def pilots(self, rng: np.random.Generator, climbing: bool) -> Iterator[Look]:
         """Looks that show whether a candidate is worth a test, or is better than its source's leader."""
@@ -108,7 +122,8 @@ class Plan:
         waiting = waiting[np.argsort(-count[waiting].clip(max=2 * MIN_EPISODES), kind="stable")]
         reference = [] if (anchor := now.estimates.anchor) is None or count[anchor] >= MIN_EPISODES else [anchor]
         contending = climbing or rng.random() < CONTENDERS_SHARE
-        for row in [*reference, *now.contenders[: len(count) * contending], *waiting]:
+        contenders = rng.permutation(now.contenders)[: len(count) * contending]
+        for row in [*reference, *[now.best] * self.overdue, *contenders, *waiting]:
             yield int(row), int(np.clip(count[row], MIN_PILOT, 16))
 
     def urgent(self, doubted: set[int]) -> Iterator[Look]:
