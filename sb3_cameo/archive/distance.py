@@ -1,5 +1,7 @@
 """Distances between behaviours, with the noise of their episodes taken out."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
@@ -13,6 +15,8 @@ STILL_BEYOND_NOISE = 1.5
 BORROWED = 2
 # The most distance that the spread of returns can make.
 RISK_WEIGHT = 0.3
+# No direction counts as less noisy than this share of the mean, since the covariance is only an estimate.
+SHRINKAGE = 0.1
 
 
 class Positions:
@@ -31,8 +35,9 @@ class Positions:
         self.behaviours = self.points = raw / self.scale
         #: How much noise adds to the squared distance from each.
         self.noise, self._degrees = np.zeros(len(n)), 1.0
+        self._covariance: np.ndarray | None = None
         if covariance.any():
-            covariance = covariance / np.outer(self.scale, self.scale)
+            self._covariance = covariance = covariance / np.outer(self.scale, self.scale)
             scatter = np.array([np.broadcast_to(each.scatter, self.scale.shape) for each in candidates])
             self.noise = (scatter @ self.scale**-2 + BORROWED * covariance.trace()) / (n - 1 + BORROWED) / n
             self._degrees = covariance.trace() ** 2 / np.square(covariance).sum()
@@ -49,9 +54,7 @@ class Positions:
             return np.zeros((len(rows), 0))
         noise = self.noise[rows, None] + self.noise[others]
         distances = squared_distances(self.points[rows], self.points[others])
-        # Wilson and Hilferty's quantile of a chi-square. Noise in few directions has a long tail.
-        spread = np.sqrt(2 / 9 / self._degrees)
-        return distances - noise * np.where(doubt, (1 - spread**2 + doubt * spread) ** 3, 1)
+        return distances - noise * np.where(doubt, _quantile(doubt, self._degrees), 1)
 
     def guess(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """By how much squared distances exceed the radius, shrunk by their noise. It suits a few episodes."""
@@ -60,6 +63,34 @@ class Positions:
         excess, usual = squared_distances(self.points[rows], self.points[others]) - self.radius**2, 9 * self.radius**2
         return excess * usual / (usual + self.noise[rows, None] + self.noise[others])
 
+    def surplus(self, rows: np.ndarray, others: np.ndarray, doubt: np.ndarray | float) -> np.ndarray:
+        """By how much squared distances exceed the radius, less ``doubt`` errors unless noise is ruled out otherwise."""
+        if not len(others) or self._covariance is None:
+            return self.squared(rows, others, doubt) - self.radius**2
+        # Hotelling's test. Noise lies mostly in a few directions, and a difference in the others shows far sooner.
+        points, trace, degrees = self._whitened
+        noise = (self.noise[rows, None] + self.noise[others]) * trace
+        real = squared_distances(points[rows], points[others]) > noise * _quantile(doubt + 1.5, degrees)
+        surplus = self.squared(rows, others, doubt) - self.radius**2
+        # Until a verdict is due, a real difference is enough to go on.
+        lesser = np.where(doubt, self.squared(rows, others, doubt / 5) - self.radius**2, self.radius**2)
+        return np.where(real, np.maximum(lesser, surplus), surplus)
+
+    @cached_property
+    def _whitened(self) -> tuple[np.ndarray, float, float]:
+        """The behaviours in units of their noise, by what that multiplies ``noise``, and its degrees of freedom."""
+        assert self._covariance is not None
+        variances, axes = np.linalg.eigh(self._covariance)
+        padded = variances.clip(0) + SHRINKAGE * variances.mean()
+        left = variances.clip(0) / padded
+        return self.behaviours @ axes / np.sqrt(padded), left.sum() / variances.sum(), left.sum() ** 2 / (left @ left)
+
     def twins(self, row: int, others: np.ndarray, doubt: float = BEYOND_NOISE) -> np.ndarray:
         """Those of the ``others`` from which this candidate has not been shown to differ."""
-        return others[self.squared(np.array([row]), others, doubt)[0] <= self.radius**2]
+        return others[self.surplus(np.array([row]), others, doubt)[0] <= 0]
+
+
+def _quantile(errors: np.ndarray | float, degrees: float) -> np.ndarray:
+    """Wilson and Hilferty's quantile of a chi-square, over its mean. Noise in few directions has a long tail."""
+    spread = np.sqrt(2 / 9 / degrees)
+    return (1 - spread**2 + errors * spread) ** 3

@@ -141,8 +141,7 @@ class Standings:
         others = np.concatenate([known, rows])
         if piloted:
             late = (self.evidence >= 2 * aim) & (estimates.count * estimates.length >= STEPS_TO_DIFFER)
-            gaps = positions.squared(rows, others, BEYOND_NOISE * late[rows, None])
-            gaps -= positions.radius**2
+            gaps = positions.surplus(rows, others, BEYOND_NOISE * late[rows, None])
         else:
             gaps = positions.guess(rows, others)
         among, gaps = gaps[:, len(known) :], gaps[:, : len(known)].min(1, initial=np.inf)

@@ -261,7 +261,7 @@ class Search:
 
     def _current_plan(self) -> Plan | None:
         if (now := self.standings) is not None and (self._plan is None or self._plan.now is not now):
-            self._plan = Plan(now, self.settings.n_policies, self._width)
+            self._plan = Plan(now, self.settings.n_policies, self._width, self.progress.steps)
         return self._plan
 
     def _looks(self, looks: Iterable[Look], n_episodes: int) -> list[Trial]:

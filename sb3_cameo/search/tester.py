@@ -16,6 +16,8 @@ Look = tuple[int, int]
 MAX_MARKUP = 10
 # Once the search has stopped climbing, the share of turns in which a possible leader's pilot goes first.
 CONTENDERS_SHARE = 0.1
+# A test that costs this share of the steps so far is never too dear.
+SMALL_SHARE = 1 / 16
 # A look is judged only when all its episodes have ended.
 MAX_LOOK_STEPS = 4000
 
@@ -26,10 +28,11 @@ class Plan:
 
     :param n_policies: The number of members to work towards first
     :param width: The number of episodes that run at once. Many leave time for few looks, so each is larger.
+    :param steps: The env steps so far
     """
 
-    def __init__(self, now: Standings, n_policies: int, width: int):
-        self.now, self.n_policies, self.width = now, n_policies, width
+    def __init__(self, now: Standings, n_policies: int, width: int, steps: int = 0):
+        self.now, self.n_policies, self.width, self.steps = now, n_policies, width, steps
 
     @cached_property
     def _affordable(self) -> np.ndarray:
@@ -38,7 +41,7 @@ class Plan:
         if len(now.members) >= self.n_policies or len(piloted) < self.n_policies:
             return ready
         left = now.price[ready] * np.clip(1 - now.evidence[ready] / bar(now.losses, TEN), 0, 1)
-        return ready[left <= 2 * np.median(now.price[piloted])]
+        return ready[left <= max(2 * np.median(now.price[piloted]), SMALL_SHARE * self.steps / bar(now.losses, TEN))]
 
     @cached_property
     def next_members(self) -> tuple[np.ndarray, float, float]:
