@@ -85,8 +85,8 @@ def test_it_learns_through_workers():
 
 def test_around_a_trained_model_it_moves_more_than_the_last_layer():
     source = PPO("MlpPolicy", Line(), n_steps=128, learning_rate=3e-3, policy_kwargs={"net_arch": [8]}, seed=0)
-    assert play(source.learn(1024), Line()) > -16
-    model = CAMEO.from_model(source, Line(), target_return=-16, seed=0, **ALONE)
+    assert play(source.learn(1024), Line()) > -6
+    model = CAMEO.from_model(source, Line(), target_return=-6, seed=0, **ALONE)
     first_layer = model.policy.action_net[0].weight.detach().clone()
     original, *alternatives = learn_until(model, lambda model: set_size(model) >= 2, limit=30_000).sample_policies()
     assert th.equal(original.action_net[0].weight, first_layer)

@@ -94,7 +94,7 @@ def test_a_failed_run_gives_its_figures_and_advice_that_fits(target, steps, mess
 
 
 def test_calls_that_continue_one_another_warn_of_a_cause_once_and_a_solved_run_never():
-    failing, solved = CAMEO("MlpPolicy", Cue(), target_return=11, seed=0).learn(3000), solve()
+    failing, solved = CAMEO("MlpPolicy", Cue(), target_return=11, seed=0).learn(6000), solve()
     with warnings.catch_warnings(action="error", category=UnsolvedWarning):
         failing.learn(100, reset_num_timesteps=False)
         solved.learn(100).predict(CUES)

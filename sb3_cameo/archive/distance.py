@@ -8,9 +8,9 @@ from sb3_cameo.archive.behaviour import Behaviours, squared_distances
 from sb3_cameo.archive.estimates import Estimates
 
 # Two behaviours differ if their distance exceeds the radius by this many of its standard errors.
-BEYOND_NOISE = 2.5
+BEYOND_NOISE = 3.0
 # They are one again if it falls to this many, since one of many looks may have been lucky.
-STILL_BEYOND_NOISE = 1.5
+STILL_BEYOND_NOISE = 2.0
 # A candidate's own scatter is pulled towards the usual one, as if by this many episodes.
 BORROWED = 2
 # The most distance that the spread of returns can make.
@@ -64,16 +64,16 @@ class Positions:
         return excess * usual / (usual + self.noise[rows, None] + self.noise[others])
 
     def surplus(self, rows: np.ndarray, others: np.ndarray, doubt: np.ndarray | float) -> np.ndarray:
-        """By how much squared distances exceed the radius, less ``doubt`` errors unless noise is ruled out otherwise."""
+        """By how much squared distances exceed the radius, less ``doubt`` errors, or fewer if they are surely real."""
         if not len(others) or self._covariance is None:
             return self.squared(rows, others, doubt) - self.radius**2
         # Hotelling's test. Noise lies mostly in a few directions, and a difference in the others shows far sooner.
         points, trace, degrees = self._whitened
         noise = (self.noise[rows, None] + self.noise[others]) * trace
-        real = squared_distances(points[rows], points[others]) > noise * _quantile(doubt + 1.5, degrees)
+        real = squared_distances(points[rows], points[others]) > noise * _quantile(np.maximum(doubt + 1, 1.5), degrees)
         surplus = self.squared(rows, others, doubt) - self.radius**2
         # Until a verdict is due, a real difference is enough to go on.
-        lesser = np.where(doubt, self.squared(rows, others, doubt / 5) - self.radius**2, self.radius**2)
+        lesser = np.where(doubt, self.squared(rows, others, doubt / 6) - self.radius**2, self.radius**2)
         return np.where(real, np.maximum(lesser, surplus), surplus)
 
     @cached_property

@@ -109,7 +109,7 @@ class Standings:
     @cached_property
     def contenders(self) -> np.ndarray:
         """The leader of each source's best rivals, the most promising first."""
-        estimates, rows = self.estimates, []
+        estimates, rows = self.estimates, list[int]()
         for source, leader in estimates.leaders.items():
             to_beat = -np.inf if leader is None else estimates.mean[leader] + 1e-6 * estimates.gross[leader]
             hope = estimates.mean - (CLEAR - 1) * estimates.error * (estimates.count >= MIN_EPISODES)
