@@ -72,8 +72,9 @@ class Positions:
         noise = (self.noise[rows, None] + self.noise[others]) * trace
         real = squared_distances(points[rows], points[others]) > noise * _quantile(np.maximum(doubt + 1, 1.5), degrees)
         surplus = self.squared(rows, others, doubt) - self.radius**2
-        # Until a verdict is due, a real difference is enough to go on.
-        lesser = np.where(doubt, self.squared(rows, others, doubt / 6) - self.radius**2, self.radius**2)
+        # Until a verdict is due, a real difference that may exceed the radius is enough to go on.
+        lesser = self.squared(rows, others, np.where(doubt, doubt / 6, -2)) - self.radius**2
+        lesser = np.where(doubt, lesser, np.minimum(lesser, self.radius**2))
         return np.where(real, np.maximum(lesser, surplus), surplus)
 
     @cached_property
@@ -93,4 +94,4 @@ class Positions:
 def _quantile(errors: np.ndarray | float, degrees: float) -> np.ndarray:
     """Wilson and Hilferty's quantile of a chi-square, over its mean. Noise in few directions has a long tail."""
     spread = np.sqrt(2 / 9 / degrees)
-    return (1 - spread**2 + errors * spread) ** 3
+    return np.maximum(1 - spread**2 + errors * spread, 0) ** 3

@@ -48,7 +48,7 @@ class GradientSettings:
     batch: tuple[int, int] = (512, 4096)
     batch_share: float = 1 / 40
     noise: float = 0.6
-    trained_noise: float = 0.25
+    trained_noise: float = 0.4
     plain_share: tuple[float, float] = (0.06, 0.2)
     push: tuple[float, float] = (0.12, 0.85)
     push_rate: float = 0.03
@@ -112,7 +112,7 @@ class GradientEmitter(Emitter):
                 weights[actor.layers[-1].span] /= noise
                 noise = 1.0
             population.start_from(weights)
-            self.ppo.learning_rate /= 10
+            self.ppo.learning_rate /= 3
         with th.no_grad():
             population.log_scale.fill_(np.log(noise))
         width = setup.features.observation_width

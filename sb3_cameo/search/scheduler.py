@@ -142,11 +142,13 @@ class Scheduler:
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
         if plan is not None and plan.overdue:
             pilots = max(pilots, shares.pilots)
+        # Tests that are due often cannot use their share, so it does not all count here.
+        others = 1 + min(tests + pilots, 2)
         self._weights = {name: weight / total for name, weight in weights.items()} | {
             TESTS: tests,
             PILOTS: pilots,
-            AUDITS: shares.audits * (1 + tests + pilots) / (1 if outlook.spreading_share else 3),
-            PROBES: shares.probes * (1 + tests + pilots),
+            AUDITS: shares.audits * others / (1 if outlook.spreading_share else 3),
+            PROBES: shares.probes * others,
             BASELINE: shares.baseline,
         }
 
