@@ -11,7 +11,7 @@ from sb3_cameo.rollouts.features import Features
 Descriptor = Callable[[Episode], Any]
 
 # Behaviours further apart than this are different: the user's own, moments of observations, and visits.
-OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.07, 0.05
+OWN_RADIUS, MOMENTS_RADIUS, VISITS_RADIUS = 0.12, 0.05, 0.05
 # The distance made by one state that one policy always visits and another never does.
 VISIT_WEIGHT = 0.18
 MAX_VISIT_WIDTH = 256

@@ -83,10 +83,14 @@ class Standings:
         hoped = np.minimum(estimates.mean + np.where(estimates.nominated, -0.5, 0.5) * estimates.error, most)
         if np.isinf(self.level):
             return np.full(len(hoped), np.inf)
+        # A loss that is half the usual one means that half of those like it are sound.
+        usual = np.quantile(estimates.hidden_losses, 0.8)
         growth = self.verifier.growth(hoped - self.level, estimates.variance, self._spans, estimates.worst)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             prices = np.where(estimates.count < MAX_EPISODES, estimates.length / np.maximum(growth, 0.0), np.inf)
-            return prices / np.fmax(1 - estimates.hidden_losses / np.maximum(hoped - self.level, 0), 1 / MAX_DISTRUST)
+            return prices / np.fmax(
+                1 - estimates.hidden_losses / np.maximum(hoped - self.level, usual), 1 / MAX_DISTRUST
+            )
 
     @cached_property
     def pilot(self) -> np.ndarray:
@@ -94,12 +98,14 @@ class Standings:
         if self.verifier.deterministic:
             return np.full(len(self.price), MIN_PILOT)
         episodes = bar(self.losses, TEN) * self.price / self.estimates.length
+        # Each nominee that fails raises the bar for all.
+        longer = np.clip(self.losses / 2, 1, 2)
         # Where episodes are short and their behaviour is noisy, it also takes a first look at how far off they lie.
         blur = np.minimum(
             self.positions.noise * self.estimates.divisor / PILOT_BLUR, PILOT_STEPS / self.estimates.length
         )
         return np.maximum(
-            np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT), blur * bool(len(self.members))
+            np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT) * longer, blur * bool(len(self.members))
         )
 
     @cached_property

@@ -31,7 +31,7 @@ class Shares:
     """
 
     tests_while_climbing: float = 0.1
-    tests_when_due: float = 6.0
+    tests_when_due: float = 9.0
     tests_after: float = 1.0
     pilots: float = 0.25
     least_pilots: float = 0.06

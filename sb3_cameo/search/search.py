@@ -252,7 +252,11 @@ class Search:
             draws = self.generator.draw(self.rng, plan.now, max(1, n_episodes // PROBE_EPISODES))
             return [Trial(draw.weights, PROBE_EPISODES, draw.actor) for draw in draws]
         climbing = not (outlook.spreading_share and outlook.progress.settled())
-        looks = {TESTS: plan.tests(), PILOTS: plan.pilots(self.rng, climbing), AUDITS: plan.audits(self.rng)}[name]
+        looks = {
+            TESTS: plan.tests(),
+            PILOTS: plan.pilots(self.rng, climbing, outlook.archive.target is not None),
+            AUDITS: plan.audits(self.rng),
+        }[name]
         trials = self._looks(looks, n_episodes)
         for trial in trials if name == TESTS else ():
             assert trial.ticket is not None
@@ -334,8 +338,8 @@ class Search:
             self.doubted &= archive.candidates.keys()
             step = max(archive.tolerance, 0.01) * archive.gap / 2
             if archive.target is not None:
-                # Above a target, a rise counts by how much it shortens the tests.
-                step = max(step, (self.progress.best - archive.target) / 4)
+                # Above a target, a rise counts if it halves the tests.
+                step = max(step, self.progress.best - archive.target)
             self.progress.update(now, step)
         n_steps = sum(trial.steps for trial in everyone)
         self.scheduler.update(replace(outlook), self._current_plan(), n_steps)

@@ -58,9 +58,9 @@ class Plan:
 
     @property
     def usual_cost(self) -> float:
-        """The steps that one of the first ten would cost, if it were as good as the leader."""
-        leader = self.now.estimates.leader
-        return np.inf if leader is None else float(self.now.price[leader] * bar(self.now.losses, TEN))
+        """The steps that one of the first ten would cost, if it were like the cheapest that has had a pilot."""
+        now = self.now
+        return float(now.price[now.estimates.count >= MIN_EPISODES].min(initial=np.inf) * bar(now.losses, TEN))
 
     def tests(self, patient: bool = True) -> Iterator[Look]:
         """
@@ -116,15 +116,19 @@ class Plan:
             return False
         return bool(self.now.margin[best] >= 0 or np.isinf(self.now.level))
 
-    def pilots(self, rng: np.random.Generator, climbing: bool) -> Iterator[Look]:
-        """Looks that show whether a candidate is worth a test, or is better than its source's leader."""
+    def pilots(self, rng: np.random.Generator, climbing: bool, targeted: bool = False) -> Iterator[Look]:
+        """
+        Looks that show whether a candidate is worth a test, or is better than its source's leader.
+
+        With a target that is met, a better leader changes nothing, so it waits for the first policies.
+        """
         now, count = self.now, self.now.estimates.count
         missing = self.n_policies - len(now.members)
         waiting = now.queues[1][: QUEUE * (len(self._affordable) < (missing if missing > 0 else QUEUE))]
         # One at a time, or most would be overtaken half done.
         waiting = waiting[np.argsort(-count[waiting].clip(max=2 * MIN_EPISODES), kind="stable")]
         reference = [] if (anchor := now.estimates.anchor) is None or count[anchor] >= MIN_EPISODES else [anchor]
-        contending = climbing or rng.random() < CONTENDERS_SHARE
+        contending = climbing or (not (targeted and missing > 0) and rng.random() < CONTENDERS_SHARE)
         contenders = rng.permutation(now.contenders)[: len(count) * contending]
         for row in [*reference, *[now.best] * self.overdue, *contenders, *waiting]:
             yield int(row), int(np.clip(count[row], MIN_PILOT, 16))
