@@ -12,8 +12,8 @@ from torch import nn
 from sb3_cameo import CAMEO, CnnPolicy, MlpPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.arrays import array_functions, through_torch
-from sb3_cameo.policies.dense import DenseBatch
-from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, TorchBatch, choose_device, dense_batch
+from sb3_cameo.policies.dense import DenseBatch, TorchBatch, dense_batch
+from sb3_cameo.policies.device import MIN_GPU_WEIGHTS, choose_device
 from tests.envs import Cue
 
 VECTOR, IMAGE, FORCES = spaces.Box(-3, 3, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8), spaces.Box(-2, 4, (2,))

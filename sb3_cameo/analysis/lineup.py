@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_cameo.cameo import CAMEO
 from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.batch import Rows
+from sb3_cameo.policies.dense import Rows
 from sb3_cameo.rollouts.normalization import Normalizer, covers, normalizer_of, trained_with, with_frozen_copy
 from sb3_cameo.rollouts.stacks import wrappers_of
 

@@ -50,7 +50,7 @@ def array_functions(modules: list[nn.Module]) -> list[ArrayFunction]:
     return [through_torch(nn.Sequential(*modules))]
 
 
-def in_turn(functions: Sequence[ArrayFunction], values: np.ndarray) -> np.ndarray:
+def in_turn[T](functions: Sequence[Callable[[T], T]], values: T) -> T:
     """Apply each function to the result of the one before."""
     for function in functions:
         values = function(values)

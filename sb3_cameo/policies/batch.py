@@ -1,23 +1,19 @@
 """The step path: a different policy in each row, of any layout, and one action from each."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_cameo.policies.dense import Rows
-from sb3_cameo.policies.device import dense_batch
+from sb3_cameo.policies.dense import dense_batch
+from sb3_cameo.policies.network import Network
 
-if TYPE_CHECKING:
-    from sb3_cameo.policies.actor import Actor
-
-__all__ = ["Player", "PolicyBatch", "Rows"]
 # Random numbers drawn at a time.
 NOISE_BLOCK = 4096
 
 
-class Player(NamedTuple):
+class Player[Layout: Network](NamedTuple):
     """
     A policy to run.
 
@@ -26,7 +22,7 @@ class Player(NamedTuple):
     :param seed: Seeds that noise, if it is the first that the batch needs
     """
 
-    actor: Actor
+    actor: Layout
     weights: np.ndarray
     noise: np.ndarray | None = None
     seed: int = 0
@@ -39,7 +35,7 @@ class PolicyBatch:
     :param actor: The layout of a policy that is given as bare weights. All rows start as such, with weights of zero.
     """
 
-    def __init__(self, actor: Actor, width: int):
+    def __init__(self, actor: Network, width: int):
         self._actor, self._width = actor, width
         self._groups = {actor: (group := _Group(actor))}
         self._group_of = [group] * width
@@ -88,7 +84,7 @@ class PolicyBatch:
 class _Group:
     """The rows whose policies have one layout. They fill the first slots of a batch that grows and shrinks."""
 
-    def __init__(self, actor: Actor):
+    def __init__(self, actor: Network):
         self.actor = actor
         self.players: list[Player] = []
         self._slots: dict[int, int] = {}

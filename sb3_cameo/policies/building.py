@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.utils import ConstantSchedule
 
-from sb3_cameo.policies.anatomy import check_policy_class
+from sb3_cameo.policies.acting_path import check_policy_class
 from sb3_cameo.policies.policies import CameoPolicy
 
 

@@ -11,12 +11,12 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from sb3_cameo.policies.anatomy import Anatomy, dissect
+from sb3_cameo.policies.acting_path import ActingPath, acting_path
 
 
 def convert(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, th.Tensor]]:
     """The ``policy_kwargs`` and ``state_dict`` of a ``CameoPolicy`` that acts as ``policy`` does without noise."""
-    extractor, modules, squash = _acting_path(policy)
+    extractor, modules, squash = _any_acting_path(policy)
     output_limit = modules.pop().max_val if isinstance(modules[-1], nn.Hardtanh) else None
     linears, activations = modules[::2], {type(module) for module in modules[1::2]}
     if len(activations) > 1 or not all(isinstance(module, nn.Linear) for module in linears):
@@ -42,15 +42,15 @@ def convert(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, th.Tensor]]:
     return policy_kwargs, state
 
 
-def _acting_path(policy: Any) -> Anatomy:
+def _any_acting_path(policy: Any) -> ActingPath:
     if isinstance(policy, DQNPolicy):
-        return Anatomy(policy.q_net.features_extractor, list(policy.q_net.q_net), False)
+        return ActingPath(policy.q_net.features_extractor, list(policy.q_net.q_net), False)
     if isinstance(policy, QRDQNPolicy):
-        return Anatomy(policy.quantile_net.features_extractor, list(policy.quantile_net.quantile_net), False)
+        return ActingPath(policy.quantile_net.features_extractor, list(policy.quantile_net.quantile_net), False)
     if isinstance(policy, TD3Policy):
-        return Anatomy(policy.actor.features_extractor, list(policy.actor.mu)[:-1], True)
+        return ActingPath(policy.actor.features_extractor, list(policy.actor.mu)[:-1], True)
     if isinstance(policy, SACPolicy | TQCPolicy):
         head = policy.actor.mu
         last = list(head) if isinstance(head, nn.Sequential) else [head]
-        return Anatomy(policy.actor.features_extractor, [*policy.actor.latent_pi, *last], True)
-    return dissect(policy)
+        return ActingPath(policy.actor.features_extractor, [*policy.actor.latent_pi, *last], True)
+    return acting_path(policy)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+import torch as th
 
 from sb3_cameo.policies.arrays import ArrayFunction, in_turn
-
-if TYPE_CHECKING:
-    from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.device import MIN_GPU_WEIGHTS
+from sb3_cameo.policies.network import Network
 
 Rows = int | slice | np.ndarray | list[int]
 # BLAS costs about 45 ns for each policy's layer, however small. With this many policies, and layers up to this size,
@@ -21,28 +21,28 @@ class DenseBatch:
     """
     Holds ``width`` policies of one layout. All start with weights of zero.
 
-    With small networks the cost is mostly the number of NumPy calls. So the pass is a fixed list of calls on buffers
-    that are made once, and each layer's input ends in a column of ones, which spares adding the bias.
+    It computes ``Network.forward`` for the step path, whose cost is mostly the number of NumPy calls. So it is a fixed
+    list of calls on buffers that are made once, and each layer's input ends in a column of ones, for the bias.
 
-    :param actor: The policies' layout
+    :param network: The policies' layout
     :param width: The number of policies
     """
 
-    def __init__(self, actor: Actor, width: int):
-        largest = max(layer.shape[0] * layer.shape[1] for layer in actor.layers)
-        across = width >= ACROSS_MIN_WIDTH and largest <= ACROSS_MAX_LAYER and not actor.tabular
+    def __init__(self, network: Network, width: int):
+        largest = max(layer.shape[0] * layer.shape[1] for layer in network.layers)
+        across = width >= ACROSS_MIN_WIDTH and largest <= ACROSS_MAX_LAYER and not network.tabular
         order: Literal["C", "F"] = "F" if across else "C"
-        self._weights = np.zeros((width, actor.n_weights), np.float32, order)
-        self._trunk = actor.trunk if actor.has_trunk else None
+        self._weights = np.zeros((width, network.n_weights), np.float32, order)
+        self._trunk = network.trunk if network.has_trunk else None
         self._calls: list[Callable[[], Any]] = []
 
-        matrices = actor.matrices(self._weights)
-        if actor.tabular:
+        matrices = network.matrices(self._weights)
+        if network.tabular:
             self._inputs = values = np.zeros(width, np.intp)
         else:
-            values = np.ones((width, actor.layers[0].shape[0]), np.float32, order)
+            values = np.ones((width, network.layers[0].shape[0]), np.float32, order)
             self._inputs = values[:, :-1]
-        for index, layer in enumerate(actor.layers):
+        for index, layer in enumerate(network.layers):
             sums = np.empty((width, layer.shape[1]), np.float32, order)
             self._calls.append(_affine(values, matrices[index], sums))
             if index + 1 < len(matrices):
@@ -60,11 +60,39 @@ class DenseBatch:
         self._weights[rows] = weights
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
-        """Each policy's last layer, given its row of what ``Actor.encode`` returned. The next call overwrites it."""
+        """Each policy's last layer, given its row of what ``Network.encode`` returned. The next call overwrites it."""
         self._inputs[...] = inputs if self._trunk is None else self._trunk(inputs)
         for call in self._calls:
             call()
         return self._outputs
+
+
+class TorchBatch:
+    """A ``DenseBatch`` that keeps its weights on the policy's device. The network must not be tabular."""
+
+    def __init__(self, network: Network, width: int):
+        self._network, self._device = network, network.policy.device
+        self._weights = th.zeros((width, network.n_weights), device=self._device)
+
+    def set(self, rows: Rows, weights: np.ndarray) -> None:
+        """As ``DenseBatch.set``."""
+        self._weights[rows] = th.tensor(weights, dtype=th.float32, device=self._device)
+
+    def outputs(self, inputs: np.ndarray) -> np.ndarray:
+        """As ``DenseBatch.outputs``."""
+        features = np.asarray(self._network.trunk(inputs), np.float32).reshape(len(self._weights), -1)
+        return self.forward(th.tensor(features, device=self._device)).cpu().numpy()
+
+    @th.no_grad()
+    def forward(self, values: th.Tensor) -> th.Tensor:
+        """What the sampled layers of each policy make of its row."""
+        return self._network.forward(self._weights, values[:, None])[:, 0]
+
+
+def dense_batch(network: Network, width: int) -> DenseBatch | TorchBatch:
+    """The quicker of the two, for this many policies of one layout."""
+    on_gpu = network.policy.device.type != "cpu" and width * network.n_weights >= MIN_GPU_WEIGHTS and not network.tabular
+    return TorchBatch(network, width) if on_gpu else DenseBatch(network, width)
 
 
 def _affine(values: np.ndarray, matrices: np.ndarray, out: np.ndarray) -> Callable[[], Any]:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
-from sb3_cameo.policies.arrays import flattener, in_numpy
+from sb3_cameo.policies.arrays import flattener, in_numpy, in_turn
 from sb3_cameo.policies.spaces import action_decoder
 
 
@@ -61,15 +61,14 @@ def quick_actions(policy: Any, observation: Any) -> np.ndarray | None:
     codec, observation = _codec(policy), np.asarray(observation)
     if codec.flatten is None or (batch := codec.as_batch(observation)) is None:
         return None
-    values = codec.flatten(batch)
-    for layer in layers:
-        if (function := in_numpy(layer)) is None:
-            return None
-        try:
-            values = function(values)
-        except ValueError:  # The layers do not fit together.
-            return None
-    actions = codec.decode(values)
+    functions = [function for layer in layers if (function := in_numpy(layer))]
+    if len(functions) < len(layers):
+        return None
+    try:
+        outputs = in_turn(functions, codec.flatten(batch))
+    except ValueError:  # The layers do not fit together.
+        return None
+    actions = codec.decode(outputs)
     return actions if batch is observation else actions[0, ...]
 
 

@@ -1,6 +1,8 @@
 """Which spaces are supported, and how a network's outputs become actions."""
 
+import copy
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -86,3 +88,21 @@ def _box_decoder(space: spaces.Box, squash: bool) -> Callable[[np.ndarray], np.n
         return actions if len(shape) == 2 else actions.reshape(shape)
 
     return decode
+
+
+def sample_batch(space: spaces.Space) -> Any:
+    """A few arbitrary observations, the same each time."""
+    space = copy.deepcopy(space)
+    space.seed(0)
+    samples = [_tame_sample(space) for _ in range(8)]
+    if isinstance(space, spaces.Dict):
+        return {key: np.stack([sample[key] for sample in samples]) for key in space}
+    return np.stack(samples)
+
+
+def _tame_sample(space: spaces.Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _tame_sample(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return space.np_random.normal(size=space.shape).astype(space.dtype)
+    return space.sample()

@@ -10,7 +10,7 @@ from torch import nn
 from sb3_cameo.policies.policies import CameoPolicy
 
 
-class Anatomy(NamedTuple):
+class ActingPath(NamedTuple):
     """The path from observation to action: an extractor, then modules that end in a linear layer, then maybe tanh."""
 
     extractor: BaseFeaturesExtractor
@@ -19,25 +19,25 @@ class Anatomy(NamedTuple):
 
 
 def check_policy_class(policy_class: type) -> None:
-    """Refuse a kind of policy that ``dissect`` does not know."""
+    """Refuse a kind of policy that ``acting_path`` does not know."""
     if not issubclass(policy_class, CameoPolicy | ActorCriticPolicy | ARSPolicy):
         raise _unsupported(policy_class)
 
 
-def dissect(policy: BasePolicy) -> Anatomy:
+def acting_path(policy: BasePolicy) -> ActingPath:
     """Return the acting path of ``policy``, without its critic or exploration noise."""
     if isinstance(policy, CameoPolicy):
-        return Anatomy(policy.features_extractor, list(policy.action_net), policy.squash)
+        return ActingPath(policy.features_extractor, list(policy.action_net), policy.squash)
     if isinstance(policy, ActorCriticPolicy) and isinstance(
         getattr(policy.mlp_extractor, "policy_net", None), nn.Sequential
     ):
         modules = [*policy.mlp_extractor.policy_net, policy.action_net]
-        return Anatomy(policy.pi_features_extractor, modules, policy.squash_output)
+        return ActingPath(policy.pi_features_extractor, modules, policy.squash_output)
     if isinstance(policy, ARSPolicy):
         modules = list(policy.action_net)
         if isinstance(modules[-1], nn.Tanh):
             modules.pop()
-        return Anatomy(policy.features_extractor, modules, policy.squash_output)
+        return ActingPath(policy.features_extractor, modules, policy.squash_output)
     raise _unsupported(type(policy))
 
 
