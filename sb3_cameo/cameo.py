@@ -1,10 +1,11 @@
 """The SB3 algorithm."""
 
-import math
+import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,44 +13,54 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_cameo import persistence, saved_settings, saving
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.archive.generator import Generated
 from sb3_cameo.archive.records import Records
 from sb3_cameo.archive.selection import Select, check_select
 from sb3_cameo.checks import check_integer
-from sb3_cameo.choosing import choose, export
+from sb3_cameo.choosing import Choice, choose, export, ranked
+from sb3_cameo.collector import Collector
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.emitters import Emitter
 from sb3_cameo.folding import fold
 from sb3_cameo.guidance import Bootstrap
+from sb3_cameo.logs import with_progress_bar, write_logs
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
-from sb3_cameo.persistence import PersistentCAMEO
+from sb3_cameo.metrics import search_metrics
 from sb3_cameo.policies import CameoPolicy, CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
-from sb3_cameo.policies.actor import act_alike
+from sb3_cameo.policies.actor import Actor, act_alike
+from sb3_cameo.policies.batch import Player
 from sb3_cameo.policies.building import build_policy
 from sb3_cameo.policies.conversion import convert
 from sb3_cameo.policies.device import choose_device
+from sb3_cameo.policies.layouts import all_or_nothing, assign, net_arch_of, reshape, reshaped
 from sb3_cameo.policies.policies import UNUSED_KWARGS
-from sb3_cameo.rollouts import Ending, Episode, Job, normalization
+from sb3_cameo.rollouts import normalization
 from sb3_cameo.rollouts.costs import Cost, warn_of_missing_key
-from sb3_cameo.rollouts.envs import AnyEnv
+from sb3_cameo.rollouts.envs import AnyEnv, PicklableEnv, as_vec_env
 from sb3_cameo.rollouts.moving import VecNormalizers
 from sb3_cameo.rollouts.runner import Runner
-from sb3_cameo.rollouts.watch import Tripwire
 from sb3_cameo.rollouts.workers import factory_of
 from sb3_cameo.search.generation import verified_draws
 from sb3_cameo.search.progress import MAX_STEPS
-from sb3_cameo.search.search import MAX_POLICIES
+from sb3_cameo.search.search import MAX_POLICIES, Search
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.shortfall import UnsolvedWarning, shortfall
+from sb3_cameo.search.summaries import Summary
 from sb3_cameo.utility import MeanReturn
 
+# The arguments that go to the search.
+SETTINGS = [item.name for item in fields(Settings) if item.init]
 
-class CAMEO(PersistentCAMEO):
+
+class CAMEO(BaseAlgorithm):
     """
     Curiosity Augmented Metropolis for Exploratory Optimal Policies: one run, many policies that solve the task.
 
@@ -123,16 +134,23 @@ class CAMEO(PersistentCAMEO):
             raise ValueError(f"Policy {policy} unknown: choose one of {list(self.policy_aliases)} or pass a class.")
         if not isinstance(policy_kwargs, dict | None):
             raise ValueError(f"policy_kwargs must be a dict; got {policy_kwargs!r}")
+        # The env is attached below, because the base class refuses unbounded action spaces.
+        # It is kept quiet, since it would print a device that is not chosen yet.
         super().__init__(
             policy,
-            env,
+            None,
+            learning_rate=0.0,
             policy_kwargs=policy_kwargs,
             stats_window_size=check_integer("stats_window_size", stats_window_size),
             tensorboard_log=tensorboard_log,
-            verbose=verbose,
             device=device,
             seed=seed,
         )
+        self.verbose, self._requested_device = verbose, device
+        if env is not None:
+            self.env = self._wrap_env(env, verbose)
+            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+            self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
         if issubclass(self.policy_class, CameoPolicy) and (unused := sorted(UNUSED_KWARGS & set(self.policy_kwargs))):
             warnings.warn(f"CAMEO has no use for {unused} in policy_kwargs, and ignores them.", stacklevel=2)
             self.policy_kwargs = {name: value for name, value in self.policy_kwargs.items() if name not in unused}
@@ -143,7 +161,13 @@ class CAMEO(PersistentCAMEO):
         self.rehearsal, self.n_policies, self.emitters = rehearsal, n_policies, emitters
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
-        self._cost_missing = isinstance(cost, str)
+        self._collector = Collector(self)
+        self._frozen_statistics: normalization.Snapshot = {}
+        # Whether the search is around a trained model, and whether the cost is a key that no info has held.
+        self._from_trained, self._cost_missing = False, isinstance(cost, str)
+        # The policy that `self.policy` holds, whether that needs a warning, and the last shortfall warned of.
+        self._shown: Choice | None = None
+        self._warned_unverified, self._warned_of = False, ""
         if self.env is not None and check_integer("n_workers", n_workers, 0):
             factory_of(self.env)
         if _init_setup_model:
@@ -181,7 +205,7 @@ class CAMEO(PersistentCAMEO):
         return model
 
     def _setup_model(self) -> None:
-        settings = Settings(**{item.name: getattr(self, item.name) for item in fields(Settings) if item.init})
+        settings = Settings(**{name: getattr(self, name) for name in SETTINGS})
         self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
         self.n_workers = check_integer("n_workers", self.n_workers, 0)
         self._setup_lr_schedule()
@@ -193,7 +217,13 @@ class CAMEO(PersistentCAMEO):
             print(f"Using {self.device} device")
         self._search = self._new_search(settings, np.random.default_rng(self.seed))
         self._search.actor.check_against_predict()
-        self._horizon.fixed = settings.max_episode_steps
+
+    def _new_search(self, settings: Settings, rng: np.random.Generator) -> Search:
+        policy, kind = self.policy, self.policy_class
+        plain = issubclass(kind, CameoPolicy) and kind.__init__ is CameoPolicy.__init__ and kind.default_net_arch
+        if (any_width := bool(plain) and self.policy_kwargs.get("net_arch") is None) and policy.net_arch != plain:
+            policy = reshaped(policy, plain)  # type: ignore[arg-type]
+        return Search(settings, Actor(policy, self._from_trained), rng, any_width)
 
     def learn(
         self,
@@ -223,28 +253,24 @@ class CAMEO(PersistentCAMEO):
             log_interval = check_integer("log_interval", log_interval)
         open_ended = total_timesteps is None
         budget = MAX_STEPS if total_timesteps is None else check_integer("total_timesteps", total_timesteps, 0)
-        watched, self.stop_reason = callback is not None or progress_bar, None
+        has_callbacks, self.stop_reason = callback is not None or progress_bar, None
         try:
             self._freeze_statistics()
-            if not (untouched := self._runner is not None and self._runner.resume()):
+            if not (untouched := self._collector.resume()):
                 self._search.doubt_members()
             if reset_num_timesteps or not untouched:
                 self._drop_episodes()
             total_timesteps, callback = self._setup_learn(
                 budget, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
-            self._runner = self._runner or self._new_runner()
-            tripwire = Tripwire(None if self.n_workers else self.env) if watched else None
+            if self._collector.runner is None:
+                self._collector.start(self._search, self.n_workers)
+            self._collector.watch(has_callbacks)
             callback.on_training_start(locals(), globals())
-            self.stop_reason = self._run(callback, tripwire, log_interval, open_ended)
-            self._wind_down(tripwire, resuming=not reset_num_timesteps)
+            self.stop_reason = self._loop(callback, log_interval, open_ended)
+            self._pause(resuming=not reset_num_timesteps)
         except BaseException:
-            self._shown, self.stop_reason = None, "it was interrupted"
-            self._drop_runner(gently=False)
-            self._search.forget_jobs()
-            self._show_best()
-            VecNormalizers(self.env).repair()
-            self._freeze_statistics()
+            self._recover()
             raise
         if log_interval is not None:
             self.dump_logs()
@@ -252,21 +278,24 @@ class CAMEO(PersistentCAMEO):
         callback.on_training_end()
         return self
 
-    def _run(
-        self, callback: BaseCallback, tripwire: Tripwire | None, log_interval: int | None, open_ended: bool
-    ) -> str:
-        """Alternate between proposing jobs, rolling them out and judging them, and return why it ended."""
-        search, began_at = self._search, self._search.progress.steps
+    def _loop(self, callback: BaseCallback, log_interval: int | None, open_ended: bool) -> str:
+        """Run rounds, and return why they ended."""
+        collector, began_at = self._collector, self._search.progress.steps
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
-            runner = self._unspoiled_runner(tripwire)
-            if runner.hungry:
-                runner.submit([] if runner.n_queued else search.ask(runner.width))
-            proceed = self._roll_out(runner, callback, tripwire)
-            self._judge(runner)
+            runner = collector.intact_runner() or self._new_runner()
+            # Ask
+            if runner.needs_jobs:
+                runner.submit([] if runner.n_queued else self._search.ask(runner.width))
+            # Roll out
+            runner.summarise = self._search.summariser
+            proceed = collector.roll_out(runner, callback)
+            # Tell: the emitters learn, and the candidates are verified.
+            self._tell(collector.collect(runner), runner)
             callback.on_rollout_end()
             if not proceed:
                 return "a callback stopped it"
+            # Record
             self._n_updates += 1
             if log_interval is not None and self._n_updates % log_interval == 0:
                 self.dump_logs()
@@ -274,76 +303,8 @@ class CAMEO(PersistentCAMEO):
                 return reason
         return f"it reached the cap of {MAX_STEPS:,} steps" if open_ended else "it used its budget"
 
-    def _reason_to_stop(self, began_at: int) -> str | None:
-        search = self._search
-        why = shortfall(search.outlook)
-        solved = why is None or why.kind == "unverified"
-        return search.progress.reason_to_stop(began_at, solved, search.n_members, search.settings.n_policies)
-
-    def _unspoiled_runner(self, tripwire: Tripwire | None) -> Runner:
-        """The runner, or a new one if a callback has used or replaced the env."""
-        if tripwire is not None and tripwire.tripped():
-            warnings.warn(
-                "A callback used the training env, so the episodes under way are lost. Give it an env of its own.",
-                stacklevel=4,
-            )
-            self._drop_runner()
-        if self._runner is None:
-            self._drop_episodes()
-            self._runner = self._new_runner()
-            if tripwire is not None:
-                tripwire.watch(None if self.n_workers else self.env)
-        return self._runner
-
-    def _roll_out(self, runner: Runner, callback: BaseCallback, tripwire: Tripwire | None) -> bool:
-        """Step until an env needs a job or the budget is spent. Returns False if a callback asks to stop."""
-        runner.limit = runner.n_steps + self._total_timesteps - self.num_timesteps
-        runner.summarise = self._search.summariser
-        try:
-            if tripwire is None:
-                runner.advance()
-                return True
-            while runner.ready:
-                self._look_at(runner)
-                step = runner.step()
-                self.num_timesteps += runner.count()
-                tripwire.arm()
-                callback.update_locals(step)
-                if not callback.on_step():
-                    return False
-                if tripwire.tripped() or self._runner is None:
-                    break
-            return True
-        finally:
-            self.num_timesteps += runner.count()
-            if runner is self._runner:
-                self._look_at(runner)
-
-    def _look_at(self, runner: Runner) -> None:
-        """As in PPO, a callback finds here the observations for which the step's actions were chosen."""
-        if (present := runner.present()) is not None:
-            self._last_obs, self._last_episode_starts = present
-
-    def _wind_down(self, tripwire: Tripwire | None, resuming: bool) -> None:
-        """Take in what workers have still to report, and leave the runner to wait for the next call."""
-        if tripwire is not None and tripwire.tripped():
-            self._drop_runner()
-        if (runner := self._runner) is not None:
-            runner.drain()
-            self.num_timesteps += runner.count()
-            self._judge(runner, even_if_none=False)
-            runner.pause(resuming)
-
-    def _judge(self, runner: Runner, even_if_none: bool = True) -> None:
-        assert self.ep_info_buffer is not None and self.ep_success_buffer is not None
-        if not (episodes := runner.collect()) and not even_if_none:
-            return
+    def _tell(self, episodes: Sequence[Summary], runner: Runner) -> None:
         self._cost_missing &= runner.cost_missing
-        self.ep_info_buffer.extend(filter(None, runner.episode_infos))
-        complete = [episode for episode in episodes if episode.ending != Ending.ABANDONED]
-        self.ep_success_buffer.extend(episode.success for episode in complete if not math.isnan(episode.success))
-        self._episode_num += len(episodes)
-        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         warming_up = self._search.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self.env)
@@ -351,6 +312,62 @@ class CAMEO(PersistentCAMEO):
         if warming_up:
             self._freeze_statistics()
         self._show_best()
+
+    def _reason_to_stop(self, began_at: int) -> str | None:
+        search = self._search
+        why = shortfall(search.outlook)
+        solved = why is None or why.kind == "unverified"
+        return search.progress.reason_to_stop(began_at, solved, search.n_members, search.settings.n_policies)
+
+    def _pause(self, resuming: bool) -> None:
+        """Take in what workers have still to report, and leave the runner to wait for the next call."""
+        if (runner := self._collector.intact_runner(warn=False)) is not None:
+            runner.drain()
+            if episodes := self._collector.collect(runner):
+                self._tell(episodes, runner)
+            runner.pause(resuming)
+
+    def _recover(self) -> None:
+        """Leave the model whole, wherever ``learn()`` was interrupted."""
+        self._shown, self.stop_reason = None, "it was interrupted"
+        self._collector.stop(gently=False)
+        self._search.forget_jobs()
+        self._show_best()
+        VecNormalizers(self.env).repair()
+        self._freeze_statistics()
+
+    def _drop_episodes(self) -> None:
+        self._collector.reset(self._search)
+
+    def _new_runner(self) -> Runner:
+        self._drop_episodes()
+        return self._collector.start(self._search, self.n_workers)
+
+    @property
+    def _statistics_are_fixed(self) -> bool:
+        return self._search.archive is not None or (self._from_trained and bool(self._frozen_statistics))
+
+    def _freeze_statistics(self) -> None:
+        """After warm-up, hold VecNormalize still."""
+        if self.env is not None and self._statistics_are_fixed:
+            normalization.freeze(self.env, self._frozen_statistics)
+
+    def _show_best(self) -> None:
+        """Make ``self.policy`` the best verified policy or, while there is none, the best candidate."""
+        search, old = self._search, self._shown
+        if search.adopted is None and (chosen := ranked(search, 1, "best", verified=False)):
+            if old is None or old.player.weights is not chosen[0].player.weights:
+                self._shown = None
+                assign(self.policy, chosen[0].player)
+            self._shown = chosen[0]
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        callback = super()._init_callback(callback)
+        return with_progress_bar(callback) if progress_bar else callback
+
+    def dump_logs(self) -> None:
+        """Write the metrics to the logger."""
+        write_logs(self, search_metrics(self._search))
 
     def _report(self, open_ended: bool, continuing: bool) -> None:
         """Warn of a run that has failed. Calls that continue one another warn of each cause once."""
@@ -433,23 +450,124 @@ class CAMEO(PersistentCAMEO):
             raise ValueError("Verifying takes an env: pass one to load(), call set_env(), or use verify=False.")
         else:
             self._freeze_statistics()
-            self._drop_episodes()
             try:
-                self._runner = runner = self._new_runner()
-                players = verified_draws(now, draw, partial(self._play, runner), n)
-                self._drop_runner()
+                self._new_runner()
+                players = verified_draws(now, draw, self._collector.play, n)
+                self._collector.stop()
             finally:
-                self._drop_runner(gently=False)
+                self._collector.stop(gently=False)
             if len(players) < n:
                 warnings.warn(f"Only {len(players)} generated policies passed, of the {n} asked for.", stacklevel=2)
         policies = Generated(export(players))
         policies.success_rate = search.generator.success_rate
         return policies
 
-    def _play(self, runner: Runner, jobs: Sequence[Job]) -> Iterator[Episode]:
-        for episodes in runner.run(jobs):
-            self.num_timesteps += runner.count()
-            yield from episodes
+    @staticmethod
+    def _wrap_env(env: AnyEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return as_vec_env(env, verbose, monitor_wrapper)
+
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
+        """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""
+        env = normalization.supply(self._wrap_env(env, self.verbose), self._frozen_statistics)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        if self._statistics_are_fixed:
+            normalization.freeze(env, self._frozen_statistics)
+        self._collector.stop()
+        self.n_envs = env.num_envs
+        super().set_env(env, force_reset)
+        self._search.doubt_scores()
+
+    def close(self) -> None:
+        """End any workers that are waiting for another ``learn()``. The model and its env stay usable."""
+        self._collector.stop()
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Load weights into ``self.policy``. The next ``learn()`` tries them as a candidate."""
+        if not isinstance(parameters := load_path_or_dict, dict):
+            parameters = load_from_zip_file(load_path_or_dict, device=device, load_data=False)[1]
+        policy, search = self.policy, self._search
+        try:
+            with all_or_nothing(policy):
+                if search.any_width and isinstance(policy, CameoPolicy) and "policy" in parameters and exact_match:
+                    reshape(policy, net_arch_of(parameters["policy"]))
+                super().set_parameters(parameters, exact_match, device)
+                if not all(parameter.isfinite().all() for parameter in policy.parameters()):
+                    raise ValueError("The parameters hold a NaN or infinite value.")
+        finally:
+            self._collector.stop()
+            if search.archive is None:
+                self._search = search = self._new_search(search.settings, search.rng)
+        actor = Actor(reshaped(policy, None), self._from_trained)
+        search.adopted, self._shown = Player(actor, actor.read()), None
+
+    def save(
+        self,
+        path: str | Path | io.BufferedIOBase,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Save the set, the chains and all else. An interrupted save leaves any earlier file as it was."""
+        archive = io.BytesIO()
+        super().save(archive, exclude, include)
+        saving.write(path, archive, self._dump())
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | io.BufferedIOBase,
+        env: AnyEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Load a saved model, with or without an env. Keyword arguments replace saved settings."""
+        archive, saved = saving.read(path)
+        custom_objects, changed = saved_settings.reconcile(archive, [*SETTINGS, "seed"], custom_objects or {}, kwargs)
+        persistence.discard_replaced(saved, changed, kwargs)
+        if env is not None:
+            env = normalization.supply(cls._wrap_env(env), persistence.statistics_of(saved))
+        model = super().load(archive, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
+        model._restore(model._search.settings, saved)
+        persistence.apply_changes(model._search, changed, model.seed, env is not None)
+        if "cost" in changed:
+            model._cost_missing = isinstance(model.cost, str)
+        model._freeze_statistics()
+        model._show_best()
+        return model
+
+    def _excluded_save_params(self) -> list[str]:
+        private = ["_search", "_collector", "_frozen_statistics", "_shown", "_warned_unverified", "_warned_of"]
+        return [*super()._excluded_save_params(), *private, "_requested_device", "lr_schedule"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy holds what a saved file does, and the env. The episodes under way and the logger stay behind."""
+        left_behind = ("_search", "_collector", "_logger", "_vec_normalize_env")
+        attributes = {name: value for name, value in vars(self).items() if name not in left_behind}
+        return attributes | {
+            "_shown": None,
+            "_custom_logger": False,
+            "env": None if self.env is None else PicklableEnv(self.env, with_factory=bool(self.n_workers)),
+            "search": (self._search.settings, saving.as_arrays(self._dump())),
+        }
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        settings, saved = attributes.pop("search")
+        vars(self).update(attributes, _collector=Collector(self))
+        self.env = None if self.env is None else attributes["env"].open()
+        self._vec_normalize_env = None if self.env is None else unwrap_vec_normalize(self.env)
+        self._restore(settings, saved)
+        self._show_best()
+
+    def _dump(self) -> dict[str, Any]:
+        return persistence.dump(self._search, self._collector.horizon, self._frozen_statistics)
+
+    def _restore(self, settings: Settings, saved: dict[str, Any]) -> None:
+        blank = self._new_search(settings, np.random.default_rng(0))
+        self._search, self._collector.horizon, self._frozen_statistics = persistence.restore(saved, blank)
 
 
 def _checked(n: int | None, select: Select) -> tuple[int | None, Select]:

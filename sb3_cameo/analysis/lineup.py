@@ -128,13 +128,13 @@ class Lineup:
             return {key: np.array([row[key] for row in rows]) for key in self.space}
         return np.array(rows)
 
-    def batch(self, width: int) -> _Seating:
+    def batch(self, width: int) -> _LineupBatch:
         """As ``Actor.batch``."""
-        return _Seating(self, width)
+        return _LineupBatch(self, width)
 
 
-class _Seating:
-    """Stands in for a ``PolicyBatch``: each group of policies acts for the envs in which one of them sits."""
+class _LineupBatch:
+    """Stands in for a ``PolicyBatch``: each group of policies acts for the envs that run one of them."""
 
     def __init__(self, lineup: Lineup, width: int):
         self._lineup, self._jobs = lineup, np.zeros((width, Lineup.n_weights), int)
@@ -148,10 +148,10 @@ class _Seating:
         # A batch of one may be given its row alone.
         inputs = np.reshape(inputs, -1 if lineup.tabular else (len(self._jobs), -1))
         if not self._plan:
-            seated = lineup.group_of[self._jobs[:, 0]]
-            for group in (present := set(seated.tolist())):
-                rows: Rows = np.flatnonzero(seated == group) if len(present) > 1 else slice(None)
-                self._plan.append((rows, lineup.groups[group].seat(self._jobs[rows])))
+            assigned = lineup.group_of[self._jobs[:, 0]]
+            for group in (present := set(assigned.tolist())):
+                rows: Rows = np.flatnonzero(assigned == group) if len(present) > 1 else slice(None)
+                self._plan.append((rows, lineup.groups[group].assign(self._jobs[rows])))
         actions = np.empty((len(self._jobs), *(space.shape or ())), space.dtype)
         for rows, act in self._plan:
             actions[rows] = act(lineup.restore(inputs[rows]))
@@ -164,16 +164,16 @@ class _Layout:
     def __init__(self, actor: Actor, normalizer: VecNormalize | None):
         self.actor, self.normalize = actor, _normalizing(normalizer)
         self.weights: dict[int, np.ndarray] = {}
-        self._batch, self._seated = actor.batch(1), np.array([-1])
+        self._batch, self._assigned = actor.batch(1), np.array([-1])
 
-    def seat(self, jobs: np.ndarray) -> Act:
+    def assign(self, jobs: np.ndarray) -> Act:
         """How these jobs' policies act, until the next call."""
         indices = jobs[:, 0].copy()
-        if len(indices) != len(self._seated):
-            self._batch, self._seated = self.actor.batch(len(indices)), np.full(len(indices), -1)
-        for row in np.flatnonzero(indices != self._seated).tolist():
+        if len(indices) != len(self._assigned):
+            self._batch, self._assigned = self.actor.batch(len(indices)), np.full(len(indices), -1)
+        for row in np.flatnonzero(indices != self._assigned).tolist():
             self._batch.set(row, self.weights[indices[row]])
-        self._seated = indices
+        self._assigned = indices
         return lambda observations: self._batch.act(self.actor.encode(self.normalize(observations)))
 
 
@@ -185,8 +185,8 @@ class _Predictor:
         self.recurrent: bool | None = None
         self.states: dict[int, Any] = {}
 
-    def seat(self, jobs: np.ndarray) -> Act:
-        """As ``_Layout.seat``."""
+    def assign(self, jobs: np.ndarray) -> Act:
+        """As ``_Layout.assign``."""
         serials = jobs[:, 1].tolist()
         self.states = {serial: self.states.get(serial) for serial in serials}
 

@@ -91,7 +91,8 @@ class TorchBatch:
 
 def dense_batch(network: Network, width: int) -> DenseBatch | TorchBatch:
     """The quicker of the two, for this many policies of one layout."""
-    on_gpu = network.policy.device.type != "cpu" and width * network.n_weights >= MIN_GPU_WEIGHTS and not network.tabular
+    large = width * network.n_weights >= MIN_GPU_WEIGHTS
+    on_gpu = large and network.policy.device.type != "cpu" and not network.tabular
     return TorchBatch(network, width) if on_gpu else DenseBatch(network, width)
 
 

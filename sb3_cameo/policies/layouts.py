@@ -1,5 +1,7 @@
 """Policies of one kind whose hidden layers differ."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch as th
@@ -34,7 +36,7 @@ def reshaped(policy: BasePolicy, net_arch: list[int] | None) -> BasePolicy:
     return copy
 
 
-def become(policy: BasePolicy, player: Player) -> None:
+def assign(policy: BasePolicy, player: Player) -> None:
     """Make a policy, in place, the same as another of its kind."""
     source = player.actor
     if isinstance(policy, CameoPolicy):
@@ -42,6 +44,18 @@ def become(policy: BasePolicy, player: Player) -> None:
     if source.has_trunk:
         policy.load_state_dict(source.policy.state_dict())
     Actor(policy, source.last_layer_only).load(player.weights)
+
+
+@contextmanager
+def all_or_nothing(policy: BasePolicy) -> Iterator[None]:
+    """Give the policy back its layers and weights if the block fails."""
+    before = Actor(reshaped(policy, None))
+    try:
+        yield
+    except BaseException:
+        assign(policy, Player(before, before.read()))
+        policy.load_state_dict(before.policy.state_dict())
+        raise
 
 
 def net_arch_of(state: dict[str, Any]) -> list[int]:

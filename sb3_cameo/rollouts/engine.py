@@ -9,6 +9,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.rollouts.autoreset import ResetSteps
 from sb3_cameo.rollouts.costs import Cost, check_cost
 from sb3_cameo.rollouts.cutting import Cutter, can_reset_one
 from sb3_cameo.rollouts.envs import SingleVecEnv
@@ -17,9 +18,8 @@ from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import mean_of, stack, success_of, take
 from sb3_cameo.rollouts.logs import Closed, Logs
 from sb3_cameo.rollouts.moving import VecNormalizers
-from sb3_cameo.rollouts.rests import Rests
 from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
-from sb3_cameo.rollouts.solo import Solo
+from sb3_cameo.rollouts.single import SingleRunner
 from sb3_cameo.rollouts.stacks import base_of
 from sb3_cameo.rollouts.vector import GymVecEnv
 
@@ -29,12 +29,12 @@ REVIEW_INTERVAL = 8
 
 
 def runner_for(env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None) -> LocalRunner:
-    """The quickest way to run jobs on ``env`` in this process. The arguments are those of ``Rollouts``."""
+    """The quickest way to run jobs on ``env`` in this process. The arguments are those of ``VectorRunner``."""
     alone = type(env) in (DummyVecEnv, SingleVecEnv) and env.num_envs == 1 and can_reset_one(env)
-    return (Solo if alone else Rollouts)(env, observations, actor, horizon, cost)  # type: ignore[arg-type]
+    return (SingleRunner if alone else VectorRunner)(env, observations, actor, horizon, cost)  # type: ignore[arg-type]
 
 
-class Rollouts(LocalRunner):
+class VectorRunner(LocalRunner):
     """
     Steps all envs through one batched forward pass. An env takes the next job the moment its episode ends.
 
@@ -45,7 +45,7 @@ class Rollouts(LocalRunner):
         super().__init__(env, actor, horizon, cost)
         self._normalizers = VecNormalizers(env)
         self._vector = base if isinstance(base := base_of(env), GymVecEnv) else None
-        self._rests = None if self._vector is None or self._vector is env else Rests(env, self._vector)
+        self._reset_steps = None if self._vector is None or self._vector is env else ResetSteps(env, self._vector)
         self._cut = Cutter(env).step if can_reset_one(env) else None
 
         n_envs = env.num_envs
@@ -70,7 +70,7 @@ class Rollouts(LocalRunner):
         """Queue jobs."""
         self._queue.extend(jobs)
         self._assign()
-        self.hungry = False
+        self.needs_jobs = False
         if self._free:
             self._review_at = self._now
 
@@ -111,7 +111,7 @@ class Rollouts(LocalRunner):
 
     def _step_envs(self, actions: np.ndarray, cuts: list[int] | None) -> Any:
         step = partial(self._cut, cuts=cuts) if cuts and self._cut else self.env.step
-        return step(actions) if self._rests is None else self._rests.step(step, actions)
+        return step(actions) if self._reset_steps is None else self._reset_steps.step(step, actions)
 
     def _observe(self, observations: Any) -> None:
         # A normaliser would clip an infinite value.
@@ -138,7 +138,7 @@ class Rollouts(LocalRunner):
                 self._returns[index] = self._costs[index] = 0
                 self._policies.set(index, weights)
             self._review_at = int(min(self._review_at, self._now + self.horizon.cap - 1))
-        self.hungry = (bool(free) and not self._draining) or self._backlog > MAX_BACKLOG
+        self.needs_jobs = (bool(free) and not self._draining) or self._backlog > MAX_BACKLOG
 
     def _review(self) -> list[int]:
         """Make room in the logs, and return the envs whose episodes must end with the coming step."""

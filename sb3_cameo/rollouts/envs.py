@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper, VecEnvStepReturn
 
 from sb3_cameo.policies.spaces import check_spaces
-from sb3_cameo.rollouts.stacks import Shell, base_of, wrappers_of
+from sb3_cameo.rollouts.stacks import DetachedWrapper, base_of, wrappers_of
 from sb3_cameo.rollouts.vector import GymVecEnv
 
 #: An env of any kind, or its id, or a function that makes one.
@@ -64,7 +64,7 @@ def _portable(spec: Any) -> Any:
     return replace(spec, entry_point=gym.envs.registration.load_env_creator(spec.entry_point))
 
 
-class Parcel:
+class PicklableEnv:
     """
     An env that keeps all its wrappers when it is copied or pickled.
 
@@ -72,14 +72,14 @@ class Parcel:
     """
 
     def __init__(self, env: VecEnv, with_factory: bool):
-        self._base, self._shells = base_of(env), [Shell(wrapper) for wrapper in wrappers_of(env)]
+        self._base, self._wrappers = base_of(env), [DetachedWrapper(wrapper) for wrapper in wrappers_of(env)]
         self._factory = CloudpickleWrapper(FACTORIES.get(env) if with_factory else None)
 
     def open(self) -> VecEnv:
         """The env."""
         env = self._base
-        for shell in reversed(self._shells):
-            env = shell.around(env)
+        for detached in reversed(self._wrappers):
+            env = detached.around(env)
         if self._factory.var is not None:
             FACTORIES[env] = self._factory.var
         return env

@@ -13,7 +13,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from sb3_cameo.rollouts.envs import FACTORIES
-from sb3_cameo.rollouts.stacks import Shell, base_of, rewrap, wrappers_of
+from sb3_cameo.rollouts.stacks import DetachedWrapper, base_of, rewrap, wrappers_of
 
 #: Observation statistics as plain arrays; empty if there are none.
 type Snapshot = dict[str, np.ndarray]
@@ -151,9 +151,9 @@ def _frozen_copy(source: VecNormalize, env: VecEnv) -> VecNormalize:
     space = env.observation_space
     if isinstance(space, spaces.Dict):
         space = spaces.Dict([(key, normalised(key, part)) for key, part in space.items()])
-    shell = copy.deepcopy(Shell(source)).changed(training=False, returns=np.zeros(env.num_envs))
-    shell.changed(observation_space=normalised("", space), action_space=env.action_space)
-    return shell.changed(num_envs=env.num_envs, render_mode=env.render_mode).around(env)
+    detached = copy.deepcopy(DetachedWrapper(source)).changed(training=False, returns=np.zeros(env.num_envs))
+    detached.changed(observation_space=normalised("", space), action_space=env.action_space)
+    return detached.changed(num_envs=env.num_envs, render_mode=env.render_mode).around(env)
 
 
 def _shapes(frozen: Snapshot) -> dict[str, tuple[int, ...]]:

@@ -24,13 +24,13 @@ MAX_BACKLOG = 2**23
 
 class Runner(ABC):
     """
-    Turns jobs into episodes. Call ``submit`` whenever ``hungry``, then ``advance`` or ``step``, and ``collect``.
+    Turns jobs into episodes. Call ``submit`` whenever ``needs_jobs``, then ``advance`` or ``step``, and ``collect``.
 
     :param width: The number of episodes that can be under way at once
     """
 
     def __init__(self, width: int):
-        self.width, self.hungry = width, True
+        self.width, self.needs_jobs = width, True
         #: Env steps taken, and the count at which to stop. A vector step may overshoot it.
         self.n_steps = self._n_counted = 0
         self.limit: float = math.inf
@@ -50,7 +50,7 @@ class Runner(ABC):
     @property
     def ready(self) -> bool:
         """Whether to go on stepping."""
-        return not self.hungry and self.n_steps < self.limit
+        return not self.needs_jobs and self.n_steps < self.limit
 
     @abstractmethod
     def submit(self, jobs: Iterable[Job]) -> None:
@@ -90,20 +90,20 @@ class Runner(ABC):
     def advance(self) -> None:
         """Step for as long as ``ready``."""
         while self.ready:
-            self._leap()
+            self._step_unwatched()
 
     def run(self, jobs: Sequence[Job]) -> Iterator[list[Any]]:
         """Run just these jobs to their ends, and yield their episodes as they finish."""
         self.submit(jobs)
         n_left = len(jobs)
         while n_left:
-            if self.hungry:
+            if self.needs_jobs:
                 self.submit([])
-            self._leap()
+            self._step_unwatched()
             n_left -= len(finished := self.collect())
             yield finished
 
-    def _leap(self) -> None:
+    def _step_unwatched(self) -> None:
         """Take one step or more, with nobody watching."""
         self.step()
 

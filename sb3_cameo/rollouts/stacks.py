@@ -27,7 +27,7 @@ def is_stock(env: VecEnv) -> bool:
     return all(method.__module__.startswith("stable_baselines3.") for method in methods)
 
 
-class Shell:
+class DetachedWrapper:
     """A wrapper without its env. Unlike SB3's wrappers themselves, it can be copied and pickled whole."""
 
     def __init__(self, wrapper: VecEnvWrapper):
@@ -54,5 +54,5 @@ def rewrap(env: VecEnv, wrappers: Sequence[VecEnvWrapper]) -> VecEnv:
         if retyped and isinstance(wrapper, VecFrameStack):
             env = VecFrameStack(env, wrapper.stacked_obs.n_stack)
         elif not (retyped and isinstance(wrapper, VecTransposeImage)):
-            env = Shell(wrapper).around(env)
+            env = DetachedWrapper(wrapper).around(env)
     return env

@@ -43,7 +43,7 @@ class Fingerprint:
                     yield repr(value)
 
 
-class Tripwire:
+class Watcher:
     """
     A check quick enough to put around every callback. It sees resets of the VecEnv, and a TimeLimit's clock.
 
@@ -54,18 +54,18 @@ class Tripwire:
         self.watch(env)
 
     def watch(self, env: VecEnv | None) -> None:
-        """Turn to this env, and ``arm``."""
+        """Turn to this env, and ``mark``."""
         self._base = None if env is None else base_of(env)
         layers = () if env is None else layers_of(env)
         self._clock: Any = next((vars(layer) for layer in layers if "_elapsed_steps" in vars(layer)), {})
-        self.arm()
+        self.mark()
 
-    def arm(self) -> None:
+    def mark(self) -> None:
         """Take the env's present state as the right one."""
         self._reset_info, self._time = self._read_reset_info(), self._clock.get("_elapsed_steps")
 
-    def tripped(self) -> bool:
-        """Whether the env has been used since ``arm``."""
+    def disturbed(self) -> bool:
+        """Whether the env has been used since ``mark``."""
         return self._read_reset_info() is not self._reset_info or self._clock.get("_elapsed_steps") != self._time
 
     def _read_reset_info(self) -> Any:

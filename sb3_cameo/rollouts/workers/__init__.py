@@ -1,5 +1,5 @@
 """Runs whole episodes in other processes, here or on Ray."""
 
-from sb3_cameo.rollouts.workers.team import Team, factory_of
+from sb3_cameo.rollouts.workers.team import WorkerPool, factory_of
 
-__all__ = ["Team", "factory_of"]
+__all__ = ["WorkerPool", "factory_of"]

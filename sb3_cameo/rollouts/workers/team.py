@@ -47,7 +47,7 @@ def factory_of(env: VecEnv) -> Callable[[], Any]:
 
 
 @dataclass(eq=False)
-class Seat:
+class Slot:
     """
     A worker's place, which outlasts its process.
 
@@ -63,22 +63,22 @@ class Seat:
     summarise: Any = None
 
 
-class Flight(NamedTuple):
+class PendingTask(NamedTuple):
     """A task that has not been reported on, and the most steps that it can take."""
 
-    seat: Seat
+    slot: Slot
     receipt: Any
     most: int
 
 
-class Team(Runner):
+class WorkerPool(Runner):
     """
     Runs jobs in ``n_workers`` processes, or in Ray actors if Ray is initialised. A ``step`` is one worker's report.
 
     Tasks are measured in env steps, and reports are read in the order of their tasks, so timing changes no result.
 
     :param env: An env like the workers' own, from an id or a factory. It is not stepped.
-    :param actor: As in ``Rollouts``; likewise ``horizon`` and ``cost``
+    :param actor: As in ``VectorRunner``; likewise ``horizon`` and ``cost``
     :param seed: The first env's seed
     """
 
@@ -94,10 +94,10 @@ class Team(Runner):
         self._setup = _pack(Setup(factory_of(env), policy, actor.last_layer_only, cost, normalizer))
         self._horizon, self._seed, self._n_envs, self._cluster = horizon, seed, env.num_envs, ray_cluster()
         self._task_steps = max(TASK_STEPS, TASK_VECTOR_STEPS * env.num_envs)
-        self._seats = [Seat() for _ in range(n_workers)]
-        # A seat is here once for each task that it has room for.
-        self._turns = deque(self._seats * DEPTH)
-        self._flights: deque[Flight] = deque()
+        self._slots = [Slot() for _ in range(n_workers)]
+        # A slot is here once for each task that it has room for.
+        self._turns = deque(self._slots * DEPTH)
+        self._pending: deque[PendingTask] = deque()
         self._finished: list[Any] = []
         self._infos: list[dict[str, Any] | None] = []
         self._losses = Counter[int]()
@@ -111,7 +111,7 @@ class Team(Runner):
         """Queue jobs."""
         self._queue.extend(jobs)
         self._deal()
-        self.hungry = False
+        self.needs_jobs = False
 
     def collect(self) -> list[Any]:
         """Hand over the summaries received since the last call."""
@@ -121,23 +121,23 @@ class Team(Runner):
 
     def step(self) -> dict[str, Any]:
         """Wait for one report, and describe the episodes in it as SB3 callbacks expect."""
-        episodes = self._leap()
+        episodes = self._step_unwatched()
         infos = list(map(_info, episodes, self._infos[len(self._infos) - len(episodes) :], strict=True))
         return {"dones": np.ones(len(episodes), bool), "infos": infos}
 
-    def _leap(self) -> Any:
+    def _step_unwatched(self) -> Any:
         self._dispatch()
-        episodes = self._receive() if self._flights else []
-        self.hungry = self._deal()
-        if not self.hungry:
+        episodes = self._receive() if self._pending else []
+        self.needs_jobs = self._deal()
+        if not self.needs_jobs:
             self._dispatch()
         return episodes
 
     def drain(self) -> None:
-        """Wait for the tasks in flight."""
-        while self._flights:
+        """Wait for the tasks in pending."""
+        while self._pending:
             self._receive()
-        self.hungry = self._deal()
+        self.needs_jobs = self._deal()
 
     def pause(self, resuming: bool) -> None:
         """End the workers, unless more work is likely to follow: they then wait ``LINGER`` seconds for it."""
@@ -159,15 +159,15 @@ class Team(Runner):
             try:
                 if gently and self._cluster == ray_cluster():
                     self.drain()
-                    hosts = [seat.host for seat in self._seats if seat.host is not None]
+                    hosts = [slot.host for slot in self._slots if slot.host is not None]
                     for host, receipt in [(host, host.send(NOTHING)) for host in hosts]:
                         with suppress(WorkerDied):
                             host.receive(receipt, CLOSING_TIME)
             finally:
                 self._closed = True
-                self._flights.clear()
-                for seat in self._seats:
-                    _dismiss(seat)
+                self._pending.clear()
+                for slot in self._slots:
+                    _dismiss(slot)
 
     def _expire(self, timer: threading.Timer) -> None:
         with self._lock:
@@ -182,45 +182,45 @@ class Team(Runner):
 
     def _deal(self) -> bool:
         """Share queued jobs evenly among the workers that are short of them, and tell whether any still is."""
-        short = self._seats
-        while (short := [seat for seat in short if seat.n_jobs < self._stock]) and self._queue:
-            short.sort(key=lambda seat: seat.n_jobs)
-            for seat in [seat for seat in short if seat.n_jobs == short[0].n_jobs][: len(self._queue)]:
-                seat.unsent.append(job := self._queue.popleft())
-                seat.jobs.setdefault(job.ticket, []).append(job)
-                seat.n_jobs += 1
+        short = self._slots
+        while (short := [slot for slot in short if slot.n_jobs < self._stock]) and self._queue:
+            short.sort(key=lambda slot: slot.n_jobs)
+            for slot in [slot for slot in short if slot.n_jobs == short[0].n_jobs][: len(self._queue)]:
+                slot.unsent.append(job := self._queue.popleft())
+                slot.jobs.setdefault(job.ticket, []).append(job)
+                slot.n_jobs += 1
         return bool(short)
 
     def _dispatch(self) -> None:
         """Send a task to each worker that has room for one and something to do, as far as the budget allows."""
-        left = self.limit - self.n_steps - sum(flight.most for flight in self._flights)
+        left = self.limit - self.n_steps - sum(pending.most for pending in self._pending)
         for _ in range(len(self._turns)):
             if left <= 0:
                 return
-            if not (seat := self._turns.popleft()).n_jobs:
-                self._turns.append(seat)
+            if not (slot := self._turns.popleft()).n_jobs:
+                self._turns.append(slot)
                 continue
             start = summarise = None
-            if seat.host is None:
-                seat.host, start = ProcessHost() if self._cluster is None else RayHost(), (self._setup, self._seed)
+            if slot.host is None:
+                slot.host, start = ProcessHost() if self._cluster is None else RayHost(), (self._setup, self._seed)
                 self._seed += self._n_envs
-            if seat.summarise is not self.summarise:
-                seat.summarise, summarise = self.summarise, _pack(self.summarise)
-            n_steps, scarce = int(min(self._task_steps, left)), not seat.unsent and seat.n_jobs < self._stock
-            task, seat.unsent = Task(seat.unsent, n_steps, scarce, self._horizon, summarise, start), []
-            self._flights.append(Flight(seat, seat.host.send(pickle.dumps(task)), n_steps + self._n_envs - 1))
-            left -= self._flights[-1].most
+            if slot.summarise is not self.summarise:
+                slot.summarise, summarise = self.summarise, _pack(self.summarise)
+            n_steps, scarce = int(min(self._task_steps, left)), not slot.unsent and slot.n_jobs < self._stock
+            task, slot.unsent = Task(slot.unsent, n_steps, scarce, self._horizon, summarise, start), []
+            self._pending.append(PendingTask(slot, slot.host.send(pickle.dumps(task)), n_steps + self._n_envs - 1))
+            left -= self._pending[-1].most
 
     def _receive(self) -> list[Any]:
         """Read the report of the oldest task, and return its episodes."""
-        seat, receipt, _ = self._flights.popleft()
-        self._turns.append(seat)
-        assert seat.host is not None
+        slot, receipt, _ = self._pending.popleft()
+        self._turns.append(slot)
+        assert slot.host is not None
         try:
-            if (reply := seat.host.receive(receipt)) == NOTHING:
+            if (reply := slot.host.receive(receipt)) == NOTHING:
                 raise WorkerDied("Its process was replaced, because its memory kept growing.")
         except WorkerDied as error:
-            self._replace(seat, error)
+            self._replace(slot, error)
             return []
         report: Report = pickle.loads(reply)
         self.n_steps += report.n_steps
@@ -229,10 +229,10 @@ class Team(Runner):
         assert report.horizon is not None
         self._horizon.merge(report.horizon)
         for episode in report.episodes:
-            seat.jobs[episode.ticket].pop()
-            if not seat.jobs[episode.ticket]:
-                del seat.jobs[episode.ticket]
-        seat.n_jobs -= len(report.episodes)
+            slot.jobs[episode.ticket].pop()
+            if not slot.jobs[episode.ticket]:
+                del slot.jobs[episode.ticket]
+        slot.n_jobs -= len(report.episodes)
         self._finished += report.episodes
         self._infos += report.episode_infos
         self.cost_missing &= report.cost_missing
@@ -244,28 +244,28 @@ class Team(Runner):
         steps, episodes = self._recent.tolist()
         spare = math.ceil(STOCK * self._task_steps * episodes / max(steps, 1))
         self._stock = self._n_envs + min(max(spare, 1), MAX_STOCK + DEPTH * self._n_envs)
-        self.width = len(self._seats) * self._stock
+        self.width = len(self._slots) * self._stock
 
-    def _replace(self, seat: Seat, error: WorkerDied) -> None:
+    def _replace(self, slot: Slot, error: WorkerDied) -> None:
         """Queue a dead worker's jobs again. Its successor starts with its next task."""
-        _dismiss(seat)
-        self._losses.update(seat.jobs.keys())
-        if any(self._losses[ticket] > MAX_LOSSES for ticket in seat.jobs):
+        _dismiss(slot)
+        self._losses.update(slot.jobs.keys())
+        if any(self._losses[ticket] > MAX_LOSSES for ticket in slot.jobs):
             raise RuntimeError(
                 f"Workers died {MAX_LOSSES + 1} times with the same job. The env may be crashing, or running out of "
                 "memory: try n_workers=0 to see why. What was learned so far is intact, and can be sampled and saved."
             ) from error
         warnings.warn(f"A worker died, and another will run its unfinished episodes. {error}", stacklevel=2)
-        self._turns.extend(seat for flight in self._flights if flight.seat is seat)
-        self._flights = deque(flight for flight in self._flights if flight.seat is not seat)
-        self._queue.extendleft(reversed([job for jobs in seat.jobs.values() for job in jobs]))
-        vars(seat).update(vars(Seat()))
+        self._turns.extend(slot for pending in self._pending if pending.slot is slot)
+        self._pending = deque(pending for pending in self._pending if pending.slot is not slot)
+        self._queue.extendleft(reversed([job for jobs in slot.jobs.values() for job in jobs]))
+        vars(slot).update(vars(Slot()))
 
 
-def _dismiss(seat: Seat) -> None:
-    if seat.host is not None:
-        seat.host.kill()
-        seat.host = None
+def _dismiss(slot: Slot) -> None:
+    if slot.host is not None:
+        slot.host.kill()
+        slot.host = None
 
 
 def _pack(value: Any) -> bytes:

@@ -126,7 +126,7 @@ class Worker:
         jobs, episodes, infos = task.jobs, list[Episode](), list[Any]()
         self._n_unfinished += len(jobs)
         while len(episodes) < self._n_unfinished and runner.n_steps < runner.limit:
-            if jobs or runner.hungry:
+            if jobs or runner.needs_jobs:
                 if not (jobs or runner.n_queued or task.scarce):
                     break
                 runner.submit(jobs)

@@ -20,11 +20,11 @@ from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
 NARROW = 48
 
 
-class Solo(LocalRunner):
+class SingleRunner(LocalRunner):
     """
     Steps the one env of a ``DummyVecEnv`` directly, since batches of one cost more than a step of a simple env.
 
-    The arguments are those of ``Rollouts``. The env must allow early resets.
+    The arguments are those of ``VectorRunner``. The env must allow early resets.
     """
 
     def __init__(self, env: DummyVecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
@@ -52,7 +52,7 @@ class Solo(LocalRunner):
         if self._job is None and self._queue:
             self._job = self._queue.popleft()
             self._policies.set(0, self._job.weights)
-        self.hungry = self._job is None or self._backlog > MAX_BACKLOG
+        self.needs_jobs = self._job is None or self._backlog > MAX_BACKLOG
 
     def present(self) -> tuple[Any, np.ndarray]:
         """The observation for the next step, and whether it starts an episode."""
@@ -77,7 +77,7 @@ class Solo(LocalRunner):
             "infos": [info],
         }
 
-    def _leap(self) -> None:
+    def _step_unwatched(self) -> None:
         *_, info, ending = self._play(self.limit - self.n_steps)
         if ending == Ending.CAPPED:
             self._cutter.mark([info := dict(info)], [0])

@@ -10,7 +10,7 @@ from sb3_cameo.rollouts.stacks import is_stock, wrappers_of
 from sb3_cameo.rollouts.vector import REPEATS, GymVecEnv
 
 
-class Rests:
+class ResetSteps:
     """
     Does away with such steps if a wrapper would be misled by them and the env allows it, and else makes up for them.
 
