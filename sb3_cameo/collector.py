@@ -56,13 +56,15 @@ class Collector:
     def start(self, search: Search, n_workers: int) -> Runner:
         """Make a runner with no episode under way. It follows ``reset``."""
         model, actor, cost = self._model, search.actor, search.settings.cost
+        measured = getattr(search.settings, "measured", ())
         assert model.env is not None
         if n_workers:
-            self.runner = WorkerPool(model.env, actor, self.horizon, cost, n_workers, int(search.rng.integers(2**31)))
+            seed = int(search.rng.integers(2**31))
+            self.runner = WorkerPool(model.env, actor, self.horizon, cost, measured, n_workers, seed)
         else:
             if model._last_obs is None:
                 model._last_obs = model.env.reset()  # type: ignore[assignment]
-            self.runner = runner_for(model.env, model._last_obs, actor, self.horizon, cost)
+            self.runner = runner_for(model.env, model._last_obs, actor, self.horizon, cost, measured)
         self.watch(self._watcher is not None)
         return self.runner
 

@@ -17,6 +17,7 @@ from sb3_cameo.rollouts.episodes import Ending, Job
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import mean_of, stack, success_of, take
 from sb3_cameo.rollouts.logs import Closed, Logs
+from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.rollouts.moving import VecNormalizers
 from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
 from sb3_cameo.rollouts.single import SingleRunner
@@ -28,10 +29,12 @@ IDLE = -1
 REVIEW_INTERVAL = 8
 
 
-def runner_for(env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None) -> LocalRunner:
+def runner_for(
+    env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None, measured: Measured = ()
+) -> LocalRunner:
     """The quickest way to run jobs on ``env`` in this process. The arguments are those of ``VectorRunner``."""
     alone = type(env) in (DummyVecEnv, SingleVecEnv) and env.num_envs == 1 and can_reset_one(env)
-    return (SingleRunner if alone else VectorRunner)(env, observations, actor, horizon, cost)  # type: ignore[arg-type]
+    return (SingleRunner if alone else VectorRunner)(env, observations, actor, horizon, cost, measured)  # type: ignore[arg-type]
 
 
 class VectorRunner(LocalRunner):
@@ -41,8 +44,10 @@ class VectorRunner(LocalRunner):
     :param observations: What ``env.reset()`` has just returned. The other arguments are those of ``LocalRunner``.
     """
 
-    def __init__(self, env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
-        super().__init__(env, actor, horizon, cost)
+    def __init__(
+        self, env: VecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None, measured: Measured
+    ):
+        super().__init__(env, actor, horizon, cost, measured)
         self._normalizers = VecNormalizers(env)
         self._vector = base if isinstance(base := base_of(env), GymVecEnv) else None
         self._reset_steps = None if self._vector is None or self._vector is env else ResetSteps(env, self._vector)
@@ -64,7 +69,8 @@ class VectorRunner(LocalRunner):
         self._clock, self._began = 0, np.zeros(n_envs, int)
         self._inputs: np.ndarray
         self._begin(observations)
-        self._logs = Logs(self._inputs, self._policies.act(self._inputs))
+        extras = {"measures": np.zeros((n_envs, len(measured)))} if measured else {}
+        self._logs = Logs(self._inputs, self._policies.act(self._inputs), **extras)
 
     def submit(self, jobs: Iterable[Job]) -> None:
         """Queue jobs."""
@@ -103,6 +109,8 @@ class VectorRunner(LocalRunner):
         self._observe(new_obs)
         if self._cost is not None:
             self._costs += self._cost.of_each(infos)
+        if self._measures is not None:
+            logs.extras["measures"][now] = self._measures.of_each(infos)
         if len(ended := dones.nonzero()[0]):
             self._end(ended, new_obs, infos)
         if self._cut is None and self._now >= self._review_at:

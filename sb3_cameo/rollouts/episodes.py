@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 PATH_LENGTH = 32
+NO_MEASURES = np.zeros(0)
 
 
 class Job(NamedTuple):
@@ -63,6 +64,8 @@ class Episode(NamedTuple):
     :param ending: Why it ended
     :param success: The last ``info["is_success"]``, or NaN
     :param cost: The sum of the user's cost signal
+    :param measures: One float64 for each of the run's (key, how) pairs. It is NaN if no step gave the key, unless
+        it is a sum.
     """
 
     ticket: int
@@ -73,6 +76,7 @@ class Episode(NamedTuple):
     ending: Ending
     success: float
     cost: float
+    measures: np.ndarray = NO_MEASURES
 
 
 def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:

@@ -40,7 +40,7 @@ class Horizon:
             self.settled = other.settled
 
     def apply(self, episode: Episode) -> Episode:
-        """Learn from an ending, and trim an episode that began before the cap was lowered."""
+        """Learn from an ending, and trim an episode that began before the cap was lowered, and its steps' measures."""
         length = len(episode.rewards)
         if episode.ending == Ending.CAPPED and not self.settled and self.fixed is None:
             self.settled = min(max(DEFAULT_CAP, 2 * self.longest), PROBE_STEPS)
@@ -56,4 +56,5 @@ class Horizon:
             total_reward=float(episode.rewards[:cap].sum()),
             ending=Ending.CAPPED,
             cost=episode.cost * cap / length,
+            measures=episode.measures[:cap],
         )

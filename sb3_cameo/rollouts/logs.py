@@ -1,6 +1,6 @@
 """The steps of the episodes under way in several envs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,11 +28,13 @@ class Logs:
     Time-major logs, from which the episodes that have ended are copied many at a time.
 
     :param inputs: A batch of inputs, for its shape and type; likewise ``actions``
+    :param extras: The same for optional fields of ``Episode``, by name
     """
 
-    def __init__(self, inputs: np.ndarray, actions: np.ndarray):
+    def __init__(self, inputs: np.ndarray, actions: np.ndarray, **extras: np.ndarray):
         self.inputs, self.actions = (np.zeros((64, *like.shape), like.dtype) for like in (inputs, actions))
         self.rewards = np.zeros((64, len(inputs)))
+        self.extras = {name: np.zeros((64, *like.shape), like.dtype) for name, like in extras.items()}
         #: The episodes that ``extract`` will copy out.
         self.closed: list[Closed] = []
 
@@ -40,10 +42,14 @@ class Logs:
         """Move rows ``oldest`` to ``now`` to the front of logs with room for as many again."""
         assert not self.closed
         kept = now - oldest
-        for name in ("inputs", "actions", "rewards"):
-            old = getattr(self, name)
-            setattr(self, name, new := np.empty((2 * kept + 64, *old.shape[1:]), old.dtype))
+
+        def moved(old: np.ndarray) -> np.ndarray:
+            new = np.empty((2 * kept + 64, *old.shape[1:]), old.dtype)
             new[:kept] = old[oldest:now]
+            return new
+
+        self.inputs, self.actions, self.rewards = map(moved, (self.inputs, self.actions, self.rewards))
+        self.extras = {name: moved(log) for name, log in self.extras.items()}
 
     def extract(self) -> list[Episode]:
         """The episodes closed since the last call. They are views of arrays that they share."""
@@ -56,13 +62,17 @@ class Logs:
         firsts = ends - closed.lengths - 1
         cells = ((closed.starts - firsts) * width + closed.envs).repeat(closed.lengths + 1)
         cells += np.arange(0, ends[-1] * width, width)
-        inputs, actions, rewards = (
+        inputs, actions, rewards, *extras = (
             log.reshape(-1, *log.shape[2:]).take(cells, 0, mode="clip")
-            for log in (self.inputs, self.actions, self.rewards)
+            for log in (self.inputs, self.actions, self.rewards, *self.extras.values())
         )
         inputs[ends - 1] = closed.last
         columns = (firsts, ends - 1, closed.tickets, closed.returns, closed.endings, closed.successes, closed.costs)
-        return [
+        episodes = [
             Episode(ticket, inputs[a : b + 1], actions[a:b], rewards[a:b], total, ENDINGS[ending], success, cost)
             for a, b, ticket, total, ending, success, cost in zip(*(column.tolist() for column in columns), strict=True)
         ]
+        for name, log in zip(self.extras, extras, strict=True):
+            parts: list[Any] = [log[a:b] for a, b in zip(firsts.tolist(), (ends - 1).tolist(), strict=True)]
+            episodes = [episode._replace(**{name: part}) for episode, part in zip(episodes, parts, strict=True)]
+        return episodes

@@ -11,11 +11,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts.continuity import Continuity
-from sb3_cameo.rollouts.costs import Cost, CostSignal
+from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.rollouts.envs import is_monitored
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.measures import Measured, Measures
 from sb3_cameo.rollouts.moving import GymNormalizers
+from sb3_cameo.rollouts.signals import Signal
 from sb3_cameo.rollouts.watch import Fingerprint
 
 # Finished episodes are handed over early once they hold this many numbers.
@@ -27,9 +29,11 @@ class Runner(ABC):
     Turns jobs into episodes. Call ``submit`` whenever ``needs_jobs``, then ``advance`` or ``step``, and ``collect``.
 
     :param width: The number of episodes that can be under way at once
+    :param cost: A key of ``info``, or a function of it, to sum over each episode
+    :param measured: What goes into each episode's ``measures``
     """
 
-    def __init__(self, width: int):
+    def __init__(self, width: int, cost: Cost | None, measured: Measured):
         self.width, self.needs_jobs = width, True
         #: Env steps taken, and the count at which to stop. A vector step may overshoot it.
         self.n_steps = self._n_counted = 0
@@ -38,9 +42,15 @@ class Runner(ABC):
         self.summarise: Callable[[Sequence[Episode]], list[Any]] = list
         #: For each episode of the last ``collect``, what SB3 would put in ``ep_info_buffer``, or None.
         self.episode_infos: list[dict[str, Any] | None] = []
-        #: Whether the cost is a key that no info held, up to the last ``collect``.
-        self.cost_missing = True
+        #: The keys of the cost and the measures that no info held, up to the last ``collect``.
+        self.missing_keys = {key for key in (cost, *(key for key, _ in measured)) if isinstance(key, str)}
+        self._cost_key = cost if isinstance(cost, str) else None
         self._queue: deque[Job] = deque()
+
+    @property
+    def cost_missing(self) -> bool:
+        """Whether the cost is one of ``missing_keys``."""
+        return self._cost_key in self.missing_keys
 
     @property
     def n_queued(self) -> int:
@@ -115,14 +125,15 @@ class LocalRunner(Runner):
     :param env: The envs
     :param actor: The policy's layout
     :param horizon: The cap on episode length
-    :param cost: A key of ``info``, or a function of it, to sum over each episode
+    :param cost: As in ``Runner``; likewise ``measured``
     """
 
-    def __init__(self, env: VecEnv, actor: Actor, horizon: Horizon, cost: Cost | None):
-        super().__init__(env.num_envs)
+    def __init__(self, env: VecEnv, actor: Actor, horizon: Horizon, cost: Cost | None, measured: Measured):
+        super().__init__(env.num_envs, cost, measured)
         self.env, self.actor, self.horizon = env, actor, horizon
         self._policies = actor.batch(env.num_envs)
-        self._cost = None if cost is None else CostSignal(cost)
+        self._cost = None if cost is None else Signal(cost, "The cost")
+        self._measures = Measures(measured) if measured else None
         self._gym_normalizers, self._continuity = GymNormalizers(env), Continuity(env)
         self._monitored = is_monitored(env)
         # The episodes to hand over, any monitor's ``info["episode"]`` of each, and the numbers that they hold.
@@ -137,12 +148,16 @@ class LocalRunner(Runner):
         infos, self._monitor_infos = self._monitor_infos, []
         if finished:
             self._gym_normalizers.check_after_steps()
+            if self._measures is not None:
+                finished = self._measures.reduce(finished)
         self._monitored = self._monitored or any(infos)
         if not self._monitored:
             infos = [{"r": episode.total_reward, "l": len(episode.rewards)} for episode in finished]
         pairs = zip(finished, infos, strict=True)
         self.episode_infos = [None if episode.ending == Ending.ABANDONED else info for episode, info in pairs]
-        self.cost_missing = self._cost is not None and self._cost.missing
+        if self.missing_keys:
+            signals = [self._cost, *(self._measures.signals if self._measures else ())]
+            self.missing_keys -= {signal.key for signal in signals if signal is not None and signal.seen}
         return self.summarise(finished)
 
     def pause(self, resuming: bool) -> None:

@@ -1,6 +1,7 @@
 """Runs jobs one after another in a single env."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from sb3_cameo.rollouts.cutting import Cutter
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
 from sb3_cameo.rollouts.infos import stack, success_of, take
+from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.rollouts.runner import MAX_BACKLOG, LocalRunner, check_finite
 
 # Up to this many numbers are summed faster by Python than by NumPy.
@@ -27,8 +29,10 @@ class SingleRunner(LocalRunner):
     The arguments are those of ``VectorRunner``. The env must allow early resets.
     """
 
-    def __init__(self, env: DummyVecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None = None):
-        super().__init__(env, actor, horizon, cost)
+    def __init__(
+        self, env: DummyVecEnv, observations: Any, actor: Actor, horizon: Horizon, cost: Cost | None, measured: Measured
+    ):
+        super().__init__(env, actor, horizon, cost, measured)
         self._inner, self._cutter = env.envs[0], Cutter(env)
         check_finite(observations, "observation")
         self._like, self._observation = observations, take(observations, 0)
@@ -43,6 +47,8 @@ class SingleRunner(LocalRunner):
         self._inputs, self._actions = inputs.repeat(65, 0), actions.repeat(65, 0)
         self._rewards: list[float] = []
         self._return = self._total_cost = 0.0
+        # Its rows of the optional fields of `Episode`, by name.
+        self._extras: dict[str, list[Any]] = defaultdict(list)
         # Whether that episode is the rest of an abandoned one, which counts for nothing.
         self._leftover = False
 
@@ -95,6 +101,8 @@ class SingleRunner(LocalRunner):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
         act, step, cost, isfinite = self._policies.act, self._inner.step, self._cost, math.isfinite
+        if self._measures is not None:
+            step = self._step_and_read
         plain, unchecked = self._plain, self._plain and not self.actor.tabular
         try:
             for now in range(first, int(max(first + 1, min(first + most, last, len(input_log) - 1)))):
@@ -120,13 +128,21 @@ class SingleRunner(LocalRunner):
             ending = Ending.CAPPED if len(rewards) >= cap else Ending.ABANDONED
         return action, observation, reward, info, ending
 
+    def _step_and_read(self, action: Any) -> Any:
+        *_, info = result = self._inner.step(action)
+        if self._measures is not None:
+            self._extras["measures"].append(self._measures(info))
+        return result
+
     def _end(self, ending: Ending, info: dict[str, Any]) -> Any:
         """Record the episode, take the next job, and return its first observation."""
         assert self._job is not None
         check_cost(cost := float(self._total_cost))
         length = len(self._rewards)
         steps = self._inputs[: length + 1].copy(), self._actions[:length].copy(), np.array(self._rewards)
-        episode = Episode(self._job.ticket, *steps, self._return, ending, success_of(info), cost)
+        extras = {name: np.array(rows) for name, rows in self._extras.items()}
+        episode = Episode(self._job.ticket, *steps, self._return, ending, success_of(info), cost, **extras)
+        self._extras.clear()
         if not self._leftover:
             self._finished.append(self.horizon.apply(episode))
             self._monitor_infos.append(info.get("episode"))

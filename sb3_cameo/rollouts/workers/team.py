@@ -19,6 +19,7 @@ from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.rollouts.envs import FACTORIES
 from sb3_cameo.rollouts.episodes import Ending, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.rollouts.normalization import normalizer_of
 from sb3_cameo.rollouts.runner import Runner
 from sb3_cameo.rollouts.workers.hosts import Host, ProcessHost, RayHost, WorkerDied, check_room, ray_cluster
@@ -78,11 +79,20 @@ class WorkerPool(Runner):
     Tasks are measured in env steps, and reports are read in the order of their tasks, so timing changes no result.
 
     :param env: An env like the workers' own, from an id or a factory. It is not stepped.
-    :param actor: As in ``VectorRunner``; likewise ``horizon`` and ``cost``
+    :param actor: As in ``VectorRunner``; likewise ``horizon``, ``cost`` and ``measured``
     :param seed: The first env's seed
     """
 
-    def __init__(self, env: VecEnv, actor: Actor, horizon: Horizon, cost: Cost | None, n_workers: int, seed: int):
+    def __init__(
+        self,
+        env: VecEnv,
+        actor: Actor,
+        horizon: Horizon,
+        cost: Cost | None,
+        measured: Measured,
+        n_workers: int,
+        seed: int,
+    ):
         normalizer = normalizer_of(env)
         if normalizer is not None and normalizer.wrapper.training:
             raise ValueError(
@@ -91,7 +101,7 @@ class WorkerPool(Runner):
             )
         check_room(n_workers)
         policy = actor.export(actor.read()).cpu()
-        self._setup = _pack(Setup(factory_of(env), policy, actor.last_layer_only, cost, normalizer))
+        self._setup = _pack(Setup(factory_of(env), policy, actor.last_layer_only, cost, measured, normalizer))
         self._horizon, self._seed, self._n_envs, self._cluster = horizon, seed, env.num_envs, ray_cluster()
         self._task_steps = max(TASK_STEPS, TASK_VECTOR_STEPS * env.num_envs)
         self._slots = [Slot() for _ in range(n_workers)]
@@ -105,7 +115,7 @@ class WorkerPool(Runner):
         self._stock, self._recent = self._n_envs + DEPTH, np.zeros(2)
         self._lock, self._closed = threading.RLock(), False
         self._timer: threading.Timer | None = None
-        super().__init__(n_workers * self._stock)
+        super().__init__(n_workers * self._stock, cost, measured)
 
     def submit(self, jobs: Iterable[Job]) -> None:
         """Queue jobs."""
@@ -235,7 +245,7 @@ class WorkerPool(Runner):
         slot.n_jobs -= len(report.episodes)
         self._finished += report.episodes
         self._infos += report.episode_infos
-        self.cost_missing &= report.cost_missing
+        self.missing_keys.intersection_update(report.missing_keys)
         self._restock(report)
         return report.episodes
 

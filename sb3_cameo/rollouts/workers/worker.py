@@ -3,7 +3,7 @@
 import gc
 import pickle
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
@@ -17,6 +17,7 @@ from sb3_cameo.rollouts.engine import runner_for
 from sb3_cameo.rollouts.envs import as_vec_env
 from sb3_cameo.rollouts.episodes import Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.rollouts.normalization import Normalizer, with_frozen_copy
 from sb3_cameo.rollouts.runner import LocalRunner
 
@@ -31,6 +32,7 @@ class Setup(NamedTuple):
     policy: BasePolicy
     last_layer_only: bool
     cost: Cost | None
+    measured: Measured
     normalizer: Normalizer | None
 
 
@@ -80,7 +82,7 @@ class Report(NamedTuple):
     """
     The outcome of a task: the steps taken, and a summary of each episode that ended.
 
-    ``episode_infos`` and ``cost_missing`` are as in ``Runner``.
+    ``episode_infos`` and ``missing_keys`` are as in ``Runner``.
     """
 
     n_steps: int
@@ -88,7 +90,7 @@ class Report(NamedTuple):
     horizon: Horizon | None
     failure: Failure | None = None
     episode_infos: Sequence[dict[str, Any] | None] = ()
-    cost_missing: bool = True
+    missing_keys: Collection[str] = ()
 
 
 class Worker:
@@ -114,7 +116,7 @@ class Worker:
                 self._summarise = pickle.loads(task.summarise)
             episodes, infos = self._run(runner, task)
             summaries = self._summarise(episodes)
-            return pickle.dumps(Report(runner.count(), summaries, runner.horizon, None, infos, runner.cost_missing))
+            return pickle.dumps(Report(runner.count(), summaries, runner.horizon, None, infos, runner.missing_keys))
         except Exception as error:
             return pickle.dumps(
                 Report(0 if self._runner is None else self._runner.count(), [], None, Failure.of(error))
@@ -145,4 +147,5 @@ def _start(setup: Setup, seed: int, horizon: Horizon) -> LocalRunner:
     env.seed(seed)
     # The collector would otherwise walk through all of torch's objects, again and again.
     gc.freeze()
-    return runner_for(env, env.reset(), Actor(setup.policy, setup.last_layer_only), horizon, setup.cost)
+    actor = Actor(setup.policy, setup.last_layer_only)
+    return runner_for(env, env.reset(), actor, horizon, setup.cost, setup.measured)
