@@ -41,10 +41,12 @@ from sb3_cameo.policies.building import build_policy
 from sb3_cameo.policies.conversion import convert
 from sb3_cameo.policies.device import choose_device
 from sb3_cameo.policies.layouts import all_or_nothing, assign, net_arch_of, reshape, reshaped
-from sb3_cameo.policies.policies import UNUSED_KWARGS
+from sb3_cameo.policies.masks import MaskSource, mask_source_of
+from sb3_cameo.policies.policies import UNUSED_KWARGS, check_maskable
 from sb3_cameo.rollouts import normalization
 from sb3_cameo.rollouts.costs import Cost, warn_of_missing_key
 from sb3_cameo.rollouts.envs import AnyEnv, PicklableEnv, as_vec_env
+from sb3_cameo.rollouts.masking import MaskSetting, check_mask_setting, find_masks
 from sb3_cameo.rollouts.moving import VecNormalizers
 from sb3_cameo.rollouts.runner import Runner
 from sb3_cameo.rollouts.workers import factory_of
@@ -79,6 +81,8 @@ class CAMEO(BaseAlgorithm):
         an id or a factory as ``env``. With 0, episodes run in this process.
     :param utility: What to maximise: ``MeanReturn()`` by default, ``CVaR()``, ``MeanMinusSpread()`` or ``ExpReturn()``
     :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
+    :param action_masks: ``"auto"`` obeys the env's ``action_masks()`` if it has that method, ``"info"`` obeys
+        ``info["action_mask"]``, and False neither
     :param behaviour: A function from an ``Episode`` to the numbers in which policies should differ
     :param prior: The prior over weights, ``GaussianPrior()`` by default
     :param moves: The proposals to mix
@@ -116,6 +120,7 @@ class CAMEO(BaseAlgorithm):
         n_workers: int = 0,
         utility: MeanReturn | None = None,
         cost: Cost | None = None,
+        action_masks: MaskSetting = "auto",
         behaviour: Descriptor | None = None,
         prior: Prior | None = None,
         moves: Sequence[Move] | None = None,
@@ -159,12 +164,15 @@ class CAMEO(BaseAlgorithm):
         self.utility, self.cost, self.behaviour = utility, cost, behaviour
         self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
         self.rehearsal, self.n_policies, self.emitters = rehearsal, n_policies, emitters
+        self.action_masks = action_masks
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._collector = Collector(self)
         self._frozen_statistics: normalization.Snapshot = {}
         # Whether the search is around a trained model, and whether the cost is a key that no info has held.
         self._from_trained, self._cost_missing = False, isinstance(cost, str)
+        # Where the action masks came from under which the episodes so far were run.
+        self._mask_source: MaskSource = None
         # The policy that `self.policy` holds, whether that needs a warning, and the last shortfall warned of.
         self._shown: Choice | None = None
         self._warned_unverified, self._warned_of = False, ""
@@ -182,7 +190,7 @@ class CAMEO(BaseAlgorithm):
 
         The trained policy is tested first, and without a ``target_return`` near-optimal is relative to it.
 
-        :param trained: A PPO, A2C, DQN, SAC, TD3, DDPG, TRPO, TQC, QR-DQN or ARS model. It is left untouched.
+        :param trained: A PPO, MaskablePPO, A2C, DQN, SAC, TD3, DDPG, TRPO, TQC, QR-DQN or ARS model, left untouched
         :param env: The env. It is given a frozen copy of the model's ``VecNormalize``, or else of its own.
         :param kwargs: CAMEO's other arguments, except ``policy_kwargs``
         """
@@ -195,6 +203,7 @@ class CAMEO(BaseAlgorithm):
         check_for_correct_spaces(env, trained.observation_space, trained.action_space)
         model = cls(CameoPolicy, env, policy_kwargs=policy_kwargs, _init_setup_model=False, **kwargs)
         model._from_trained, model._frozen_statistics = True, normalization.snapshot(env)
+        model._mask_source = mask_source_of(trained.policy)
         model._setup_model()
         model.policy.load_state_dict(weights)
         was_training = trained.policy.training
@@ -208,9 +217,11 @@ class CAMEO(BaseAlgorithm):
         settings = Settings(**{name: getattr(self, name) for name in SETTINGS})
         self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
         self.n_workers = check_integer("n_workers", self.n_workers, 0)
+        check_mask_setting(self.action_masks)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         self.policy = build_policy(self.policy_class, self.observation_space, self.action_space, self.policy_kwargs)
+        self._note_masks([self.policy])
         self.device = choose_device(self.policy, self._requested_device)
         self.policy.to(self.device)
         if self.verbose >= 1:
@@ -337,7 +348,22 @@ class CAMEO(BaseAlgorithm):
         self._freeze_statistics()
 
     def _drop_episodes(self) -> None:
-        self._collector.reset(self._search)
+        """Forget the episodes under way, and all earlier ones if the env's masks are no longer what they had."""
+        assert self.env is not None
+        self._collector.reset(search := self._search)
+        if (source := find_masks(self.env, self.action_masks, self._mask_source)) != self._mask_source:
+            check_maskable(self.policy)
+            if search.archive is not None:
+                search.forget_episodes()
+            self._mask_source = source
+        self._note_masks([self.policy, search.actor.policy])
+
+    def _note_masks(self, policies: list[BasePolicy]) -> list[BasePolicy]:
+        """Tell these policies under which masks they are verified."""
+        for policy in policies:
+            if isinstance(policy, CameoPolicy):
+                policy.mask_source = self._mask_source
+        return policies
 
     def _new_runner(self) -> Runner:
         self._drop_episodes()
@@ -392,17 +418,22 @@ class CAMEO(BaseAlgorithm):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """
         The action of the best verified policy or, with one warning, of the best candidate so far.
 
         Policies are verified without noise, so none is ever added.
+
+        :param action_masks: The valid actions for each observation, as for ``MaskablePPO``
         """
         if not (self._shown is None or self._shown.verified or self._warned_unverified):
             self._warned_unverified = True
             message = "predict uses the best candidate so far, which is unverified: no policy has passed the test yet."
             warnings.warn(message, UnsolvedWarning, stacklevel=2)
-        return self.policy.predict(observation, state, episode_start, deterministic=True)
+        if action_masks is None:
+            return self.policy.predict(observation, state, episode_start, deterministic=True)
+        return check_maskable(self.policy).predict(observation, state, episode_start, action_masks=action_masks)
 
     def sample_policies(
         self, n: int | None = None, select: Select = "diverse", verified: bool = True
@@ -415,7 +446,8 @@ class CAMEO(BaseAlgorithm):
             ``Record`` (highest first), or ``"chain"`` for the chains' own draws, which are not verified
         :param verified: If false, the best candidates so far follow the verified policies. Their records say which.
         """
-        return export([choice.player for choice in choose(self._search, *_checked(n, select), verified)])
+        chosen = choose(self._search, *_checked(n, select), verified)
+        return self._note_masks(export([choice.player for choice in chosen]))
 
     def records(self, n: int | None = None, select: Select = "diverse", verified: bool = True) -> Records:
         """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
@@ -452,13 +484,15 @@ class CAMEO(BaseAlgorithm):
             self._freeze_statistics()
             try:
                 self._new_runner()
+                if not search.n_members:
+                    raise ValueError("The env's action masks have changed: call learn() to verify the set under them.")
                 players = verified_draws(now, draw, self._collector.play, n)
                 self._collector.stop()
             finally:
                 self._collector.stop(gently=False)
             if len(players) < n:
                 warnings.warn(f"Only {len(players)} generated policies passed, of the {n} asked for.", stacklevel=2)
-        policies = Generated(export(players))
+        policies = Generated(self._note_masks(export(players)))
         policies.success_rate = search.generator.success_rate
         return policies
 

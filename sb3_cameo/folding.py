@@ -6,6 +6,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.conversion import convert
+from sb3_cameo.policies.masks import mask_source_of
 from sb3_cameo.policies.normalizing import NormalizingExtractor
 from sb3_cameo.rollouts.normalization import Normalizer, statistics
 
@@ -36,4 +37,5 @@ def fold(policy: BasePolicy, normalizer: Normalizer | None) -> CameoPolicy:
             weights[f"{prefix}statistics_{index}"] = th.tensor(np.stack([rms.mean, np.sqrt(rms.var + wrapper.epsilon)]))
     folded = CameoPolicy(policy.observation_space, policy.action_space, **kwargs)
     folded.load_state_dict(weights)
+    folded.mask_source = mask_source_of(policy)
     return folded.to(policy.device)

@@ -1,6 +1,8 @@
 """Any mix of SB3 models and policies, presented to the rollout engine as one actor."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,13 +16,16 @@ from sb3_cameo.cameo import CAMEO
 from sb3_cameo.policies import CameoPolicy
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.dense import Rows
+from sb3_cameo.policies.masks import MaskFormat, MaskSource, mask_source_of
+from sb3_cameo.rollouts.infos import take
+from sb3_cameo.rollouts.masking import MaskSetting, find_masks
 from sb3_cameo.rollouts.normalization import Normalizer, covers, normalizer_of, trained_with, with_frozen_copy
 from sb3_cameo.rollouts.stacks import wrappers_of
 
 #: Something with SB3's ``predict``, or a pair of that and its ``VecNormalize``; or a sequence or dict of these.
 Policies = Any
-# From a batch of observations to their actions.
-Act = Callable[[Any], np.ndarray]
+# From a batch of observations, and any action masks, to their actions.
+Act = Callable[[Any, np.ndarray | None], np.ndarray]
 
 
 def name_policies(policies: Policies) -> tuple[list[Any], list[str]]:
@@ -79,11 +84,15 @@ class Lineup:
 
     :param policies: As ``share_normalization`` lists them
     :param env: The envs
+    :param action_masks: As for ``CAMEO``. With ``"auto"``, a policy that was trained under masks says where they are.
     """
 
     n_weights = 2
 
-    def __init__(self, policies: Sequence[tuple[Any, VecNormalize | None]], env: VecEnv):
+    def __init__(
+        self, policies: Sequence[tuple[Any, VecNormalize | None]], env: VecEnv, action_masks: MaskSetting = "auto"
+    ):
+        self.mask_source = find_masks(env, action_masks, _trained_with_masks(policies))
         self.space, self.action_space = env.observation_space, env.action_space
         self.policy = SimpleNamespace(observation_space=self.space, action_space=self.action_space)
         self.tabular = self.indexed = isinstance(self.space, spaces.Discrete)
@@ -97,7 +106,7 @@ class Lineup:
             actor = _actor(predictor)
             key = actor and (_signature(actor), id(normalizer))
             if actor is None or (key not in layouts and not _agrees_with_predict(actor)):
-                self.groups[index] = _Predictor(predictor, normalizer)
+                self.groups[index] = _Predictor(predictor, normalizer, env.action_space)
                 continue
             if key not in layouts:
                 self.groups[index] = layout = _Layout(actor, normalizer)
@@ -143,7 +152,7 @@ class _LineupBatch:
     def set(self, rows: Rows, jobs: np.ndarray) -> None:
         self._jobs[rows], self._plan = jobs, []
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
+    def act(self, inputs: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         lineup, space = self._lineup, self._lineup.action_space
         # A batch of one may be given its row alone.
         inputs = np.reshape(inputs, -1 if lineup.tabular else (len(self._jobs), -1))
@@ -154,7 +163,7 @@ class _LineupBatch:
                 self._plan.append((rows, lineup.groups[group].assign(self._jobs[rows])))
         actions = np.empty((len(self._jobs), *(space.shape or ())), space.dtype)
         for rows, act in self._plan:
-            actions[rows] = act(lineup.restore(inputs[rows]))
+            actions[rows] = act(lineup.restore(inputs[rows]), None if masks is None else masks[rows])
         return actions
 
 
@@ -174,14 +183,14 @@ class _Layout:
         for row in np.flatnonzero(indices != self._assigned).tolist():
             self._batch.set(row, self.weights[indices[row]])
         self._assigned = indices
-        return lambda observations: self._batch.act(self.actor.encode(self.normalize(observations)))
+        return lambda observations, masks: self._batch.act(self.actor.encode(self.normalize(observations)), masks)
 
 
 class _Predictor:
     """One policy behind its ``predict``. If that returns a state, each episode keeps its own."""
 
-    def __init__(self, predictor: Any, normalizer: VecNormalize | None):
-        self.predict, self.normalize = predictor.predict, _normalizing(normalizer)
+    def __init__(self, predictor: Any, normalizer: VecNormalize | None, action_space: spaces.Space):
+        self.predictor, self.normalize, self._action_space = predictor, _normalizing(normalizer), action_space
         self.recurrent: bool | None = None
         self.states: dict[int, Any] = {}
 
@@ -190,22 +199,39 @@ class _Predictor:
         serials = jobs[:, 1].tolist()
         self.states = {serial: self.states.get(serial) for serial in serials}
 
-        def act(batch: Any) -> np.ndarray:
+        def act(batch: Any, masks: np.ndarray | None) -> np.ndarray:
             batch = self.normalize(batch)
             if not self.recurrent:
-                actions, state = self.predict(batch, deterministic=True)
+                actions, state = self._predict(masks, batch)
                 self.recurrent = state is not None
-                if not self.recurrent:
-                    return actions
-            return np.concatenate([self._recur(batch, row, serial) for row, serial in enumerate(serials)])
+            if self.recurrent:
+                actions = np.concatenate([self._recur(batch, masks, *pair) for pair in enumerate(serials)])
+            if masks is not None and not MaskFormat(self._action_space).allows(masks, actions):
+                raise ValueError(
+                    f"A {type(self.predictor).__name__} chose an action that the env's mask forbids. Its predict() "
+                    "must take action_masks and obey them, as MaskablePPO's does."
+                )
+            return actions
 
         return act
 
-    def _recur(self, batch: Any, row: int, serial: int) -> np.ndarray:
-        one = {key: part[[row]] for key, part in batch.items()} if isinstance(batch, dict) else batch[[row]]
-        state = self.states[serial]
-        action, self.states[serial] = self.predict(one, state, np.array([state is None]), deterministic=True)
+    @cached_property
+    def _takes_masks(self) -> bool:
+        return "action_masks" in inspect.signature(self.predictor.predict).parameters
+
+    def _predict(self, masks: np.ndarray | None, *arguments: Any) -> Any:
+        options = {"action_masks": masks} if masks is not None and self._takes_masks else {}
+        return self.predictor.predict(*arguments, deterministic=True, **options)
+
+    def _recur(self, batch: Any, masks: np.ndarray | None, row: int, serial: int) -> np.ndarray:
+        state, mask = self.states[serial], None if masks is None else masks[[row]]
+        action, self.states[serial] = self._predict(mask, take(batch, [row]), state, np.array([state is None]))
         return action
+
+
+def _trained_with_masks(policies: Sequence[tuple[Any, VecNormalize | None]]) -> MaskSource:
+    sources = {mask_source_of(each.policy if isinstance(each, BaseAlgorithm) else each) for each, _ in policies}
+    return "info" if "info" in sources else "method" if "method" in sources else None
 
 
 def _is_pair(item: Any) -> bool:

@@ -1,6 +1,7 @@
 """A policy's layout, as the search holds it: it can be run in batches, exported and sent to workers."""
 
 import pickle
+import warnings
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_cameo.policies.acting_path import acting_path
 from sb3_cameo.policies.batch import PolicyBatch
 from sb3_cameo.policies.copying import copier
+from sb3_cameo.policies.masks import MaskSource, UnmaskedWarning, mask_source_of
 from sb3_cameo.policies.network import Network
 from sb3_cameo.policies.policies import CameoPolicy
 from sb3_cameo.policies.spaces import sample_batch
@@ -28,6 +30,11 @@ class Actor(Network):
     def _pickled(self) -> bytes:
         """Workers get an actor with many jobs, so it is pickled once."""
         return cloudpickle.dumps(copier(self.policy)().cpu())
+
+    @property
+    def mask_source(self) -> MaskSource:
+        """Where a runner of this layout reads the env's action masks."""
+        return mask_source_of(self.policy)
 
     def batch(self, width: int) -> PolicyBatch:
         """Room for ``width`` policies that act together, one step after another."""
@@ -79,8 +86,7 @@ class Actor(Network):
                 f"{tuple(features.shape[1:])}. Check features_dim. Recurrent policies are not supported."
             )
         actions = probe.decode(probe.outputs(probe.read()[None], inputs[None])[0])
-        expected, _ = probe.policy.predict(batch, deterministic=True)
-        if not _close(actions, expected):
+        if not _close(actions, _unmasked_actions(probe.policy, batch)):
             raise ValueError(
                 f"{name}.predict is not a features extractor followed by dense layers, so CAMEO cannot sample it. "
                 "Recurrent policies and policies that override the forward pass are not supported."
@@ -95,7 +101,12 @@ def _revive(policy: bytes, last_layer_only: bool) -> Actor:
 def act_alike(first: BasePolicy, second: BasePolicy) -> bool:
     """Whether two policies take the same deterministic actions on some random observations."""
     batch = sample_batch(first.observation_space)
-    return _close(first.predict(batch, deterministic=True)[0], second.predict(batch, deterministic=True)[0])
+    return _close(_unmasked_actions(first, batch), _unmasked_actions(second, batch))
+
+
+def _unmasked_actions(policy: BasePolicy, batch: Any) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore", category=UnmaskedWarning):
+        return policy.predict(batch, deterministic=True)[0]
 
 
 def _close(actions: np.ndarray, expected: np.ndarray) -> bool:

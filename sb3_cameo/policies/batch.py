@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_cameo.policies.dense import dense_batch
+from sb3_cameo.policies.masks import apply_masks
 from sb3_cameo.policies.network import Network
 
 # Random numbers drawn at a time.
@@ -64,8 +65,12 @@ class PolicyBatch:
             self._scales[row] = 0
             self._noisy.remove(row)
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        """A new array of each policy's action, given its row of inputs. A batch of one may be given its row alone."""
+    def act(self, inputs: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
+        """
+        A new array of each policy's action, given its row of inputs. A batch of one may be given its row alone.
+
+        :param masks: A row for each policy, laid out as in ``Episode.masks``. No noise overrides them.
+        """
         if self._width == 1:
             group = self._group_of[0]
             if group.actor.has_trunk:
@@ -78,7 +83,7 @@ class PolicyBatch:
                 outputs[group.rows[:n]] = group.dense.outputs(inputs.take(group.rows, 0))[:n]
         if self._noisy and self._noise:
             outputs = outputs + self._scales * next(self._noise)
-        return self._actor.decode(outputs)
+        return self._actor.decode(outputs if masks is None else apply_masks(outputs, masks))
 
 
 class _Group:

@@ -3,6 +3,8 @@
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from sb3_contrib.tqc.policies import TQCPolicy
 from stable_baselines3.common.policies import BasePolicy
@@ -26,10 +28,13 @@ def convert(policy: BasePolicy) -> tuple[dict[str, Any], dict[str, th.Tensor]]:
         state |= {f"action_net.{index}.{name}": tensor for name, tensor in module.state_dict().items()}
         if isinstance(module, nn.Linear):
             state.setdefault(f"action_net.{index}.bias", th.zeros(module.out_features))
-    if isinstance(policy, QRDQNPolicy):
-        # The greedy action follows the mean of the quantiles, which is linear too.
-        for name in (f"action_net.{len(modules) - 1}.weight", f"action_net.{len(modules) - 1}.bias"):
+    for name in (f"action_net.{len(modules) - 1}.weight", f"action_net.{len(modules) - 1}.bias"):
+        if isinstance(policy, QRDQNPolicy):
+            # The greedy action follows the mean of the quantiles, which is linear too.
             state[name] = state[name].unflatten(0, (policy.n_quantiles, -1)).mean(0)
+        elif isinstance(policy, MaskableActorCriticPolicy) and isinstance(policy.action_space, spaces.MultiBinary):
+            # It has two logits for each bit.
+            state[name] = state[name][1::2] - state[name][0::2]
     policy_kwargs = {
         "net_arch": [module.out_features for module in linears[:-1]],
         "activation_fn": getattr(policy, "activation_fn", nn.Tanh),
@@ -53,4 +58,6 @@ def _any_acting_path(policy: Any) -> ActingPath:
         head = policy.actor.mu
         last = list(head) if isinstance(head, nn.Sequential) else [head]
         return ActingPath(policy.actor.features_extractor, [*policy.actor.latent_pi, *last], True)
+    if isinstance(policy, MaskableActorCriticPolicy):
+        return ActingPath(policy.pi_features_extractor, [*policy.mlp_extractor.policy_net, policy.action_net], False)
     return acting_path(policy)

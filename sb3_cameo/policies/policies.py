@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_cameo.policies.device import choose_device
+from sb3_cameo.policies.masks import MaskFormat, MaskSource, apply_masks, warn_unmasked
 from sb3_cameo.policies.normalizing import NormalizingExtractor
 from sb3_cameo.policies.shortcut import quick_actions
 from sb3_cameo.policies.spaces import choices, n_outputs, squashing
@@ -47,6 +48,8 @@ class CameoPolicy(BasePolicy):
 
     default_net_arch: ClassVar[list[int]] = [16]
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    #: Where the action masks came from under which it was verified, if there were any.
+    mask_source: MaskSource = None
 
     def __init__(
         self,
@@ -106,10 +109,18 @@ class CameoPolicy(BasePolicy):
             "output_limit": self.output_limit,
         }
 
+    def save(self, path: str) -> None:
+        """Write SB3's file of a policy, with ``mask_source``."""
+        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        th.save(saved | {"mask_source": self.mask_source}, path)
+
     @classmethod
     def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Load a policy that ``save`` wrote. With ``"auto"``, a small dense one stays on the CPU."""
-        policy = super().load(path, "cpu")
+        saved = th.load(path, map_location="cpu", weights_only=False)
+        policy = cls(**saved["data"])
+        policy.load_state_dict(saved["state_dict"])
+        policy.mask_source = saved.get("mask_source")
         return policy.to(choose_device(policy, device))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
@@ -117,9 +128,14 @@ class CameoPolicy(BasePolicy):
             obs = features_extractor.normalize(obs)
         return super().extract_features(_conform(obs, self.observation_space), features_extractor)
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+    def forward(self, obs: PyTorchObs, deterministic: bool = True, action_masks: Any = None) -> th.Tensor:
         outputs = self.action_net(self.extract_features(obs, self.features_extractor))
         space = self.action_space
+        if action_masks is not None:
+            masks = th.as_tensor(action_masks, dtype=th.bool, device=outputs.device)
+            outputs = apply_masks(outputs, masks.reshape(outputs.shape[0], MaskFormat(space).width))
+        elif self.mask_source is not None:
+            warn_unmasked()
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes, start = choices(space)
             actions = th.stack([part.argmax(1) for part in outputs.split(sizes, 1)], 1)
@@ -142,12 +158,29 @@ class CameoPolicy(BasePolicy):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """SB3's ``predict``, computed in NumPy where that is possible. No noise is ever added."""
+        """
+        SB3's ``predict``, computed in NumPy where that is possible. No noise is ever added.
+
+        :param action_masks: The valid actions for each observation, as for ``MaskablePPO``. Without them, a policy that
+            was verified under masks chooses among all actions, and gives an ``UnmaskedWarning``.
+        """
         # A subclass may have changed any part of the forward pass.
-        if type(self) in (CameoPolicy, LinearPolicy) and (actions := quick_actions(self, observation)) is not None:
+        plain = type(self) in (CameoPolicy, LinearPolicy)
+        if plain and (actions := quick_actions(self, observation, action_masks)) is not None:
             return actions, state
-        return super().predict(observation, state, episode_start, deterministic)
+        if action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("predict was given Gymnasium's (observation, info): pass the observation alone.")
+        self.set_training_mode(False)
+        obs, is_batch = self.obs_to_tensor(observation)
+        n = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
+        masks = MaskFormat(self.action_space, self.mask_source).read(action_masks, n)
+        with th.no_grad():
+            chosen = self(obs, action_masks=masks).cpu().numpy()
+        return chosen if is_batch else chosen.squeeze(0), state
 
 
 MlpPolicy = CameoPolicy
@@ -169,6 +202,16 @@ class MultiInputPolicy(CameoPolicy):
     """A policy for Dict observations, on SB3's ``CombinedExtractor``."""
 
     default_extractor = CombinedExtractor
+
+
+def check_maskable(policy: BasePolicy) -> CameoPolicy:
+    """Return the policy, or refuse one whose ``predict`` could not act under masks as it was verified."""
+    if not isinstance(policy, CameoPolicy):
+        raise ValueError(
+            f"{type(policy).__name__}.predict takes no action masks. Use one of CAMEO's own policies, such as "
+            '"MlpPolicy", or ignore the masks with action_masks=False.'
+        )
+    return policy
 
 
 def _conform(obs: Any, space: spaces.Space) -> Any:

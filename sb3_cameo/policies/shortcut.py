@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_cameo.policies.arrays import flattener, in_numpy, in_turn
+from sb3_cameo.policies.masks import MaskFormat, apply_masks, warn_unmasked
 from sb3_cameo.policies.spaces import action_decoder
 
 
@@ -41,7 +42,7 @@ _CODECS: WeakKeyDictionary[nn.Module, _Codec] = WeakKeyDictionary()
 
 
 @np.errstate(all="ignore")  # torch is silent about NaN and overflow too
-def quick_actions(policy: Any, observation: Any) -> np.ndarray | None:
+def quick_actions(policy: Any, observation: Any, action_masks: Any = None) -> np.ndarray | None:
     """
     The actions that SB3's ``predict`` would give, or None wherever it must be asked: it then raises its own errors.
 
@@ -68,6 +69,12 @@ def quick_actions(policy: Any, observation: Any) -> np.ndarray | None:
         outputs = in_turn(functions, codec.flatten(batch))
     except ValueError:  # The layers do not fit together.
         return None
+    if action_masks is not None:
+        outputs = apply_masks(
+            outputs, MaskFormat(codec.action_space, policy.mask_source).read(action_masks, len(batch))
+        )
+    elif policy.mask_source is not None:
+        warn_unmasked()
     actions = codec.decode(outputs)
     return actions if batch is observation else actions[0, ...]
 

@@ -86,9 +86,11 @@ class Cutter:
             return result
         obs, _, dones, infos = result
         self.mark(infos, cuts := [index for index in cuts if not dones[index]])
-        for index, (first, _) in zip(cuts, self._base.env_method("reset", indices=cuts), strict=True):
+        reset_infos = self._base.reset_infos = list(self._base.reset_infos)
+        for index, (first, info) in zip(cuts, self._base.env_method("reset", indices=cuts), strict=True):
             infos[index]["terminal_observation"], dones[index] = take(obs, index), True
             put(obs, index, first)
+            reset_infos[index] = info
         return result
 
 

@@ -70,7 +70,9 @@ class VectorRunner(LocalRunner):
         self._inputs: np.ndarray
         self._begin(observations)
         extras = {"measures": np.zeros((n_envs, len(measured)))} if measured else {}
-        self._logs = Logs(self._inputs, self._policies.act(self._inputs), **extras)
+        if self._masks is not None:
+            extras["masks"] = self._masks.read()
+        self._logs = Logs(self._inputs, self._policies.act(self._inputs, extras.get("masks")), **extras)
 
     def submit(self, jobs: Iterable[Job]) -> None:
         """Queue jobs."""
@@ -94,7 +96,10 @@ class VectorRunner(LocalRunner):
         cuts = self._review() if self._now >= self._review_at else None
         logs, now = self._logs, self._now
         logs.inputs[now] = self._inputs
-        logs.actions[now] = actions = self._policies.act(self._inputs)
+        masks = None
+        if self._masks is not None:
+            logs.extras["masks"][now] = masks = self._masks.read()
+        logs.actions[now] = actions = self._policies.act(self._inputs, masks)
         n_steps = self.width if self._vector is None else self.width - self._vector.n_resting
         if self._normalizers.wrappers:
             new_obs, rewards, dones, infos = self._normalizers.step(self._step_envs, actions, cuts)
@@ -111,6 +116,8 @@ class VectorRunner(LocalRunner):
             self._costs += self._cost.of_each(infos)
         if self._measures is not None:
             logs.extras["measures"][now] = self._measures.of_each(infos)
+        if self._masks is not None:
+            self._masks.note_step(infos, dones)
         if len(ended := dones.nonzero()[0]):
             self._end(ended, new_obs, infos)
         if self._cut is None and self._now >= self._review_at:
@@ -131,6 +138,8 @@ class VectorRunner(LocalRunner):
     def _begin(self, observations: Any) -> None:
         self._normalizers.repair()
         self._observe(observations)
+        if self._masks is not None:
+            self._masks.note_reset()
         self._began[:] = self._clock
         self._starts[:] = self._now
         self._free, self._draining = list(range(self.width)), False

@@ -66,6 +66,9 @@ class Episode(NamedTuple):
     :param cost: The sum of the user's cost signal
     :param measures: One float64 for each of the run's (key, how) pairs. It is NaN if no step gave the key, unless
         it is a sum.
+    :param masks: None without action masks. Otherwise a row of booleans for each step, true for the choices that were
+        valid: one column for each output of the network, so the parts of a MultiDiscrete lie side by side. MultiBinary
+        has two for each output, as in sb3-contrib: column ``2 * i + v`` says whether bit ``i`` could be ``v``.
     """
 
     ticket: int
@@ -77,6 +80,7 @@ class Episode(NamedTuple):
     success: float
     cost: float
     measures: np.ndarray = NO_MEASURES
+    masks: np.ndarray | None = None
 
 
 def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:

@@ -57,4 +57,5 @@ class Horizon:
             ending=Ending.CAPPED,
             cost=episode.cost * cap / length,
             measures=episode.measures[:cap],
+            masks=None if episode.masks is None else episode.masks[:cap],
         )

@@ -68,6 +68,8 @@ class VectorInfos(Sequence):
         self.ended = self.cut = self.returns = self.lengths = NONE
         self.last: Any = None
         self.time = 0.0
+        #: If envs were reset after the step: that reset's infos, those envs, and their rows in the infos.
+        self.reset: tuple[Any, np.ndarray, np.ndarray] = ({}, NONE, NONE)
         self._dicts: dict[int, dict[str, Any]] = {}
 
     def __len__(self) -> int:
@@ -105,6 +107,14 @@ class VectorInfos(Sequence):
         values = (self.own(index).get(key) for index in range(len(self)))
         return np.array([default if value is None else number(value, f"info[{key!r}]") for value in values], float)
 
+    def upcoming(self, key: str) -> Any:
+        """Each env's value of ``key`` that goes with the observation returned, which may be a reset's; or None."""
+        raw, (reset, envs, places) = self.raw, self.reset
+        rows = dict(zip(envs.tolist(), places.tolist(), strict=True))
+        if not (rows or isinstance(raw, list)) and key in raw and np.all(raw.get(f"_{key}", True)):
+            return raw[key]
+        return [_value(reset, key, rows[i]) if i in rows else _value(raw, key, i) for i in range(len(self))]
+
     def _make(self, index: int) -> dict[str, Any]:
         info = self.own(index) | {"TimeLimit.truncated": bool(self.truncated[index])}
         if self.resting[index]:
@@ -128,6 +138,12 @@ def _row(infos: dict[str, Any], index: int) -> dict[str, Any]:
             else:
                 row[key] = value[index] if np.ndim(value) else value
     return row
+
+
+def _value(infos: Any, key: str, index: int) -> Any:
+    if isinstance(infos, list):
+        return infos[index].get(key)
+    return _row({name: infos[name] for name in (key, f"_{key}") if name in infos}, index).get(key)
 
 
 def _is_plain(infos: dict[str, Any], key: str) -> bool:

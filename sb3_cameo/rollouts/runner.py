@@ -15,6 +15,7 @@ from sb3_cameo.rollouts.costs import Cost
 from sb3_cameo.rollouts.envs import is_monitored
 from sb3_cameo.rollouts.episodes import Ending, Episode, Job
 from sb3_cameo.rollouts.horizon import Horizon
+from sb3_cameo.rollouts.masking import MaskReader
 from sb3_cameo.rollouts.measures import Measured, Measures
 from sb3_cameo.rollouts.moving import GymNormalizers
 from sb3_cameo.rollouts.signals import Signal
@@ -123,7 +124,7 @@ class LocalRunner(Runner):
     Runs jobs in this process.
 
     :param env: The envs
-    :param actor: The policy's layout
+    :param actor: The policy's layout, which also says where the env's action masks are
     :param horizon: The cap on episode length
     :param cost: As in ``Runner``; likewise ``measured``
     """
@@ -134,6 +135,7 @@ class LocalRunner(Runner):
         self._policies = actor.batch(env.num_envs)
         self._cost = None if cost is None else Signal(cost, "The cost")
         self._measures = Measures(measured) if measured else None
+        self._masks = None if actor.mask_source is None else MaskReader(env, actor.mask_source)
         self._gym_normalizers, self._continuity = GymNormalizers(env), Continuity(env)
         self._monitored = is_monitored(env)
         # The episodes to hand over, any monitor's ``info["episode"]`` of each, and the numbers that they hold.

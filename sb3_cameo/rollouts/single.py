@@ -37,7 +37,7 @@ class SingleRunner(LocalRunner):
         check_finite(observations, "observation")
         self._like, self._observation = observations, take(observations, 0)
         inputs = actor.encode(observations)
-        actions = self._policies.act(inputs)
+        actions = self._policies.act(inputs, None if self._masks is None else self._masks.read())
         # Whether an observation can go into the log as it is.
         self._plain = inputs is observations and actor.tabular
         if isinstance(env.observation_space, spaces.Box) and observations[0].size <= NARROW:
@@ -100,9 +100,9 @@ class SingleRunner(LocalRunner):
         if (first := len(rewards)) + 1 == len(self._inputs):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
-        act, step, cost, isfinite = self._policies.act, self._inner.step, self._cost, math.isfinite
-        if self._measures is not None:
-            step = self._step_and_read
+        act = self._policies.act if self._masks is None else self._act_masked
+        step = self._inner.step if self._masks is None and self._measures is None else self._step_and_read
+        cost, isfinite = self._cost, math.isfinite
         plain, unchecked = self._plain, self._plain and not self.actor.tabular
         try:
             for now in range(first, int(max(first + 1, min(first + most, last, len(input_log) - 1)))):
@@ -128,10 +128,17 @@ class SingleRunner(LocalRunner):
             ending = Ending.CAPPED if len(rewards) >= cap else Ending.ABANDONED
         return action, observation, reward, info, ending
 
+    def _act_masked(self, inputs: np.ndarray) -> np.ndarray:
+        assert self._masks is not None
+        self._extras["masks"].append((masks := self._masks.read())[0])
+        return self._policies.act(inputs, masks)
+
     def _step_and_read(self, action: Any) -> Any:
         *_, info = result = self._inner.step(action)
         if self._measures is not None:
             self._extras["measures"].append(self._measures(info))
+        if self._masks is not None:
+            self._masks.note_step([info], [False])
         return result
 
     def _end(self, ending: Ending, info: dict[str, Any]) -> Any:
@@ -150,6 +157,8 @@ class SingleRunner(LocalRunner):
             self._job = None
         self._rewards, self._return, self._total_cost, self._leftover = [], 0.0, 0.0, False
         observation, self.env.reset_infos[0] = self._inner.reset()
+        if self._masks is not None:
+            self._masks.note_reset()
         self._observation, self._inputs[0] = observation, observation if self._plain else self._encode(observation)
         check_finite(self._inputs[0], "observation")
         if ending == Ending.ABANDONED and not self._continuity.known:

@@ -52,6 +52,8 @@ class GymVecEnv(VecEnv):
         self.resets_at_once = self.mode is AutoresetMode.DISABLED
         # What the last step or reset returned, if wrappers may make ``final_obs`` useless.
         self._previous: Any = None
+        #: The infos of the last step or reset, whatever SB3's wrappers have made of them.
+        self.last_infos = VectorInfos({}, self._nobody, self._nobody)
         self._returns, self._starts = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self.n_steps, self.t_start = 0, time.time()
 
@@ -87,7 +89,7 @@ class GymVecEnv(VecEnv):
         self._reset_options()
         self.resting, self.n_resting, self.cuts = self._nobody, 0, []
         self._returns[:], self._starts[:] = 0, self.n_steps
-        self.reset_infos = VectorInfos(infos, self._nobody, self._nobody)  # type: ignore[assignment]
+        self.reset_infos = self.last_infos = VectorInfos(infos, self._nobody, self._nobody)  # type: ignore[assignment]
         return self._remember(_as_numpy(observations))
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -97,7 +99,7 @@ class GymVecEnv(VecEnv):
         observations, rewards, terminated, truncated, raw = self._call(self.env.step, self._actions)
         observations, rewards = _as_numpy(observations), np.array(rewards, np.float64)
         dones = np.logical_or(terminated, truncated)
-        infos = VectorInfos(raw, np.greater(truncated, terminated), self.resting)
+        self.last_infos = infos = VectorInfos(raw, np.greater(truncated, terminated), self.resting)
         if self.n_resting:
             # A reward wrapper may have shifted it.
             rewards[self.resting] = 0
@@ -180,8 +182,10 @@ class GymVecEnv(VecEnv):
             return observations
         # The copy keeps the step's observations safe from an env that reuses its buffer.
         observations = take(observations, np.arange(self.num_envs))
-        first = _as_numpy(self._call(self.env.reset, options={"reset_mask": mask.copy()})[0])
-        put(observations, rows, first if self.pool_config is not None else take(first, rows))
+        first, raw = self._call(self.env.reset, options={"reset_mask": mask.copy()})
+        places = rows if self.pool_config is None else np.arange(len(rows))
+        put(observations, rows, take(_as_numpy(first), places))
+        infos.reset = raw, rows, places
         return observations
 
     def close(self) -> None:
