@@ -139,6 +139,14 @@ def test_names_cost_and_behaviour():
     assert [(r.name, r.mean_cost, r.behaviour.tolist()) for r in records] == [("low", 1, [10]), ("high", 7, [70])]
 
 
+def test_measures_are_reduced_as_asked_and_a_key_never_seen_is_unknown():
+    (summed,) = profile(MlpPolicy(BOX, ACTIONS), Film(), 2, measures=["wear"])
+    with pytest.warns(UserWarning, match="tear"):
+        (peak,) = profile(MlpPolicy(BOX, ACTIONS), Film(), 2, measures={"wear": "max", "tear": "sum"})
+    assert (summed.measures, summed.measure_intervals) == ({"wear": 3}, {"wear": (3, 3)})
+    assert peak.measures["wear"] == 0.5 and np.isnan(peak.measures["tear"])
+
+
 def test_the_default_behaviour_tells_policies_apart():
     left, also_left, right = (r.behaviour for r in profile([*map(Always, (0, 0, 1))], "CartPole-v1", 20, seed=0))
     assert np.linalg.norm(left - right) > 5 * np.linalg.norm(left - also_left)
@@ -183,6 +191,8 @@ def test_rank_by_risk():
     assert rank(policies, Arms(1), 300, "safest", seed=0).best.action == 0
     assert rank(policies, Arms(), select="safest", cost="wear").order == [1, 2, 0]
     assert rank(policies, Arms(), select=lambda record: record.mean_return < 5).order == [2, 1, 0]
+    ranking = rank(policies, Arms(), select=lambda record: 1 if record.mean_return < 5 else None)
+    assert ranking.order == [2, 1] and [record.mean_return for record in ranking.records] == [3, 0]
 
 
 @pytest.mark.parametrize(
@@ -193,10 +203,14 @@ def test_rank_by_risk():
         (lambda: profile(Always(0), Arms(), 0), "n_episodes"),
         (lambda: profile(Always(0), Arms(), cost=3), "cost"),
         (lambda: profile(Always(0), Arms(), behaviour="speed"), "behaviour"),
+        (lambda: profile(Always(0), Arms(), measures="wear"), "measures must be a list"),
+        (lambda: profile(Always(0), Arms(), measures={"wear": "median"}), "median"),
+        (lambda: profile(Always(0), Arms(), action_names=["left"]), "action_names must be a list of 40"),
         (lambda: profile(Always(1), Arms(np.nan)), "NaN reward"),
         (lambda: profile(MlpPolicy(BOX, ACTIONS), VecFrameStack(make_vec_env(Film), 2)), "observation space"),
         (lambda: profile(MlpPolicy(BOX, spaces.Discrete(2)), Film()), "action space"),
         (lambda: rank([Always(0)] * 8, Arms(), 13), "total_episodes.*at least 14"),
+        (lambda: rank(Always(0), Arms(), select=lambda record: None), "excluded all"),
         (lambda: rank(Always(0), Arms(), select="diverse"), "select"),
     ],
 )

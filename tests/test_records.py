@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,6 +47,25 @@ def test_the_table_is_aligned_and_shows_only_what_is_known():
     assert ">99%" in str(rare_failure) and "cost" in str(rare_failure)
     assert len(str(plain[1:] + rare_failure).splitlines()) == 3
     assert len(str(Records()).splitlines()) == 1
+
+
+def test_an_id_labels_a_record_in_any_slice_and_finds_it():
+    records = Records(replace(record([1, n]), id=f"id{n}") for n in range(5))
+    assert [line.split()[0] for line in str(records[3:]).splitlines()] == ["policy", "id3", "id4"]
+    assert records["id3"] is records[3]
+    with pytest.raises(KeyError, match="id9"):
+        records["id9"]
+
+
+def test_a_measure_has_a_mean_and_an_interval_that_allows_for_its_range():
+    outcomes = np.zeros((40, 7))
+    outcomes[:, 5], outcomes[:, 6] = np.arange(40) % 2, [math.nan, 3.0] * 20
+    ranges = np.array([[0, 0], [0, 0], [0, 100], [3, 3]])
+    result = Record.from_outcomes(outcomes, np.zeros(1), ranges=ranges, measured=["wear", "peak"])
+    assert result.measures == {"wear": 0.5, "peak": 3} and result.measure_intervals["peak"] == (3, 3)
+    low, high = result.measure_intervals["wear"]
+    assert 0 < low < 0.5 and 5 < high < 20
+    assert "wear interval" in str(Records([result, record([1, 2])]))
 
 
 def test_to_pandas():

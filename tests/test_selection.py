@@ -57,10 +57,22 @@ def test_records_belong_to_the_policies_in_the_same_places(model, select):
     assert dishes(model, 2, select) == dishes(model, None, select)[:2]
 
 
-@pytest.mark.parametrize("select", ["safe", 3, lambda r: r.success_rate, lambda r: r.returns, lambda r: None])
+@pytest.mark.parametrize("select", ["safe", 3, lambda r: r.success_rate, lambda r: r.returns, lambda r: "yes"])
 def test_a_bad_select_is_refused(model, select):
     with pytest.raises(ValueError, match="select"):
         model.sample_policies(select=select)
+
+
+@pytest.mark.parametrize("excluded", [None, -np.inf])
+def test_a_function_can_exclude_policies(model, excluded):
+    def steady(record):
+        return record.mean_return if record.std_return < 3 else excluded
+
+    assert dishes(model, None, steady) == [1, 0]
+    with pytest.warns(UserWarning, match="2 verified policies, fewer than the 3 asked for.*excluded 1"):
+        assert len(model.records(3, steady)) == 2
+    with pytest.warns(UserWarning, match="excluded 3"):
+        assert model.sample_policies(select=lambda record: excluded) == []
 
 
 def test_farthest_first_spreads_out_and_never_repeats():

@@ -1,6 +1,7 @@
 """Choosing among policies on a changed env, with few episodes."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,9 @@ def rank(
     :param total_episodes: The most episodes to use, at least about two for each policy. By default, enough to give
         each policy one in the first round and to double that in each later round.
     :param select: ``"best"`` (mean return), ``"safest"`` (lowest cost, then CVaR), or a function of a ``Record``
-        (highest first). Ties go to the higher mean return, then to the earlier policy.
-    :param options: ``cost``, ``behaviour``, ``max_episode_steps`` and ``seed``, as for ``profile``
+        (highest first; None or minus infinity leaves the policy out). Ties go to the higher mean return, then to the
+        earlier policy.
+    :param options: The other arguments of ``profile``
     :return: The ranking, with what it cost
     """
     if not callable(select) and select not in ("best", "safest"):
@@ -73,8 +75,13 @@ def rank(
         keys = _keys(profiler.records(order[:size]), select)
         order[:size] = [order[place] for place in np.lexsort([order[:size], *keys[::-1]])]
     records = profiler.records(order)
-    named = Records(replace(record, name=record.name or str(i)) for i, record in zip(order, records, strict=True))
     n_episodes = sum(record.n_episodes for record in records)
+    kept = apply_key(select, records) > -np.inf if callable(select) else np.ones(len(order), bool)
+    if not kept.any():
+        raise ValueError(f"The select function excluded all {len(order)} policies:\n{records[:10]}")
+    order = list(compress(order, kept))
+    pairs = zip(order, compress(records, kept), strict=True)
+    named = Records(replace(record, name=record.name or ("" if record.id else str(i))) for i, record in pairs)
     return Ranking(order, [profiler.policies[index] for index in order], named, n_episodes, profiler.n_steps)
 
 

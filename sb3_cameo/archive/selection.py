@@ -10,7 +10,8 @@ from sb3_cameo.archive.records import Record
 from sb3_cameo.archive.standings import Standings
 from sb3_cameo.archive.verifier import TEN
 
-Select = str | Callable[[Record], float]
+Key = Callable[[Record], float | None]
+Select = str | Key
 NAMES = ("diverse", "best", "safest", "chain")
 # The furthest points among which `farthest_first` picks before it measures all the others again.
 SHORTLIST = 256
@@ -46,12 +47,14 @@ def order_members(now: Standings, select: str, n: int, guarded: bool = True) -> 
     return members[farthest_first(points, chosen, n)]
 
 
-def apply_key(select: Callable[[Record], float], records: Sequence[Record]) -> np.ndarray:
-    """The user's function of each record."""
-    keys = [np.asarray(select(record)) for record in records]
+def apply_key(select: Key, records: Sequence[Record]) -> np.ndarray:
+    """The user's function of each record. Minus infinity, for which it may return None, excludes the policy."""
+    keys = [np.asarray(-np.inf if key is None else key) for key in map(select, records)]
     for key in keys:
         if key.ndim or key.dtype.kind not in "biuf" or np.isnan(key):
-            raise ValueError(f"The select function must return one number, not NaN, for each record; got {key}")
+            raise ValueError(
+                f"The select function must return one number, not NaN, or None to exclude the policy; got {key}"
+            )
     return np.array(keys, float)
 
 

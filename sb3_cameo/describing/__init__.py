@@ -1,0 +1,1 @@
+"""How policies differ, in groups and in words."""
