@@ -55,6 +55,22 @@ def test_risk_against_return(risk, front):
     assert "bold" in [text.get_text() for text in ax.texts]
 
 
+@pytest.mark.parametrize("risk", ["cost", "wear"])
+def test_a_cost_has_intervals_on_both_axes_and_its_limit(risk):
+    values = np.random.default_rng(0).exponential(size=(50, 6))
+    item = Record.from_outcomes(values, np.zeros(1), measured=["wear"])
+    ax = plots.plot_risk_return([item], risk, limit=9)
+    (upright,), (flat,) = (lines.get_segments() for lines in ax.collections[:2])
+    assert upright[:, 1].tolist() == [item.mean_low, item.mean_high]
+    assert tuple(flat[:, 0]) == ((item.cost_low, item.cost_high) if risk == "cost" else item.measure_intervals[risk])
+    assert ax.lines[0].get_xdata() == [9, 9] and ax.get_xlim()[1] > 9
+
+
+def test_policies_at_one_point_share_a_label():
+    ax = plots.plot_risk_return([record([1, 3], name="$x$"), record([1, 3]), record([0, 9])])
+    assert [text.get_text() for text in ax.texts] == [r"\$x\$ and 1 more", "2"]
+
+
 def test_each_return_lies_under_its_policys_histogram():
     ax = plots.plot_returns(RECORDS)
     for patch, item in zip(ax.patches, RECORDS, strict=True):
@@ -116,6 +132,25 @@ def test_trajectories():
     assert np.array_equal(x, position) and angle[-1] < -0.2
 
 
+def test_a_position_draws_routes_on_any_env():
+    ax = plots.plot_routes(Push(), "CartPole-v1", position=lambda env: env.state[::2], seed=0)
+    seen = plots.plot_trajectories(Push(), "CartPole-v1", (0, 2), seed=0).lines[0].get_xydata()
+    assert ax.lines[0].get_xydata() == pytest.approx(seen, abs=1e-6)
+    blind = gym.wrappers.TransformObservation(gym.make(GRID), lambda state: state, gym.spaces.Discrete(64))
+    ax = plots.plot_visitation(FALLER, blind, position=lambda env: divmod(env.s, 4)[::-1])
+    assert sum(text.get_text() == "100%" for text in ax.texts) == 3
+
+
+def test_the_legend_of_trajectories_stays_within_its_own_column():
+    figure, (ax, _) = plt.subplots(1, 2, figsize=(9, 4))
+    named = {f"_a long name, number {index}": Push() for index in range(9)}
+    plots.plot_trajectories(named, "CartPole-v1", ax=ax, observation_names=["x", "v", "a", "w"])
+    figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert ax.bbox.x0 <= box.x0 < box.x1 <= ax.bbox.x1 and box.y1 < ax.xaxis.label.get_window_extent().y0
+    assert len(ax.get_legend().texts) == 9 and ax.get_ylabel() == "x"
+
+
 def test_training_curves(tmp_path):
     (tmp_path / "progress.csv").write_text("time/total_timesteps,a,b\n10,1,\n20,,5\n30,3,\n")
     assert plots.plot_training({"run": tmp_path}, "a").lines[0].get_xydata().tolist() == [[10, 1], [30, 3]]
@@ -139,6 +174,10 @@ def test_the_animation_ends_on_each_policys_last_step(tmp_path):
         (lambda: plots.plot_risk_return(RECORDS, "variance"), "risk must be"),
         (lambda: plots.plot_risk_return(RECORDS, "failure"), "is_success"),
         (lambda: plots.plot_routes(Push(), "CartPole-v1"), "needs a grid"),
+        (lambda: plots.plot_risk_return(RECORDS, "cost", limit="low"), "limit"),
+        (lambda: plots.plot_routes(Push(), "CartPole-v1", position=lambda env: env.state), "two finite"),
+        (lambda: plots.plot_routes(SOLVER, GRID, position=lambda env: (env.s, 0)), "no .column, row."),
+        (lambda: plots.plot_visitation(Push(), "CartPole-v1", position=len), "needs a grid"),
         (lambda: plots.plot_visitation(SOLVER, GRID, layout=["S.", "G"]), "equal length"),
         (lambda: plots.plot_trajectories(Push(), "CartPole-v1", 4), "from 0 to 3"),
         (lambda: plots.animate(SOLVER, gym.make(GRID)), "rgb_array"),

@@ -1,16 +1,29 @@
 """Plots of how policies differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from sb3_cameo.analysis.lineup import Policies, name_policies
-from sb3_cameo.analysis.plots.style import MUTED, PALETTE, as_records, axes, colour, colour_bar, label_points
-from sb3_cameo.analysis.profiles import record_episodes
+from sb3_cameo.analysis.lineup import Policies
+from sb3_cameo.analysis.plots.style import (
+    MUTED,
+    PALETTE,
+    as_records,
+    axes,
+    colour,
+    colour_bar,
+    dashes,
+    label_points,
+    legend_below,
+    plain,
+)
+from sb3_cameo.analysis.profiles import Profiler
 from sb3_cameo.archive.behaviour import squared_distances
 from sb3_cameo.archive.records import Record, Records
+from sb3_cameo.describing.glossary import Glossary
+from sb3_cameo.rollouts import Episode
 from sb3_cameo.rollouts.envs import AnyEnv
 
 MAX_TICKS = 24
@@ -34,23 +47,33 @@ def plot_trajectories(
     :param coordinates: An index, or those for the horizontal and vertical axes
     :param n_episodes: Episodes for each policy. A dot marks the end of each.
     :param ax: Where to draw
-    :param options: ``seed`` and ``max_episode_steps``, as for ``profile``
+    :param options: ``seed``, ``max_episode_steps`` and ``observation_names``, as for ``profile``
     """
-    names, runs = name_policies(policies)[1], record_episodes(policies, env, n_episodes, **options)
-    width, chosen = runs[0][0].observations[0].size, np.atleast_1d(coordinates)
+    profiler, chosen = Profiler(policies, env, **options), np.atleast_1d(coordinates)
+    width = 1 if profiler.glossary.tabular else len(profiler.glossary.observations)
     if chosen.dtype.kind != "i" or chosen.shape not in ((1,), (2,)) or not ((chosen >= 0) & (chosen < width)).all():
         raise ValueError(f"coordinates must be one or two indices from 0 to {width - 1}; got {coordinates!r}")
-    ax = axes(ax)
-    for index, episodes in enumerate(runs):
-        for number, episode in enumerate(episodes):
-            seen = episode.observations.reshape(-1, width)
+    return draw_trajectories(
+        ax, dict(enumerate(profiler.keep(n_episodes))), profiler.labels(), profiler.glossary, chosen.tolist()
+    )
+
+
+def draw_trajectories(
+    ax: Axes | None, runs: Mapping[int, Sequence[Episode]], labels: Sequence[str], glossary: Glossary, chosen: list[int]
+) -> Axes:
+    """Draw one or two coordinates of episodes that have been run. A key of ``runs`` picks the label and the colour."""
+    ax, entries = axes(ax), []
+    for index, episodes in runs.items():
+        for episode in episodes:
+            seen = glossary.raw(episode.observations)
             x, y = [np.arange(len(seen)), *seen[:, chosen].T][-2:]
-            label = None if number else names[index] or f"policy {index}"
-            ax.plot(x, y, "o-", color=colour(index), lw=1.4, ms=4, markevery=[-1], alpha=0.9, label=label)
-    xlabel, ylabel = ["step", *(f"observation[{index}]" for index in chosen)][-2:]
+            (line,) = ax.plot(x, y, "o", ls=dashes(index), color=colour(index), lw=1.4, ms=4, markevery=[-1], alpha=0.9)
+        entries.append((line, labels[index]))
+    names = ["state" if glossary.tabular else plain(glossary.observations[index].name) for index in chosen]
+    xlabel, ylabel = ["step", *names][-2:]
     ax.set(xlabel=xlabel, ylabel=ylabel)
-    if len(runs) <= len(PALETTE):
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    if len(runs) <= 2 * len(PALETTE):
+        legend_below(ax, entries)
     return ax
 
 
@@ -96,7 +119,7 @@ def plot_similarity(records: Sequence[Record], ax: Axes | None = None) -> Axes:
     ax = axes(ax, (5.4, 4.5), grid=False)
     image = ax.imshow(1 - distances / (distances.max() or 1), "YlGnBu", vmin=0, vmax=1)
     colour_bar(ax, image, "similarity of behaviour")
-    labels = np.array(records.labels())[order].tolist() if len(records) <= MAX_TICKS else []
+    labels = [plain(label) for label in np.array(records.labels())[order]] if len(records) <= MAX_TICKS else []
     ax.set_xticks(range(len(labels)), labels, rotation=90 if any(len(label) > 3 for label in labels) else 0)
     ax.set_yticks(range(len(labels)), labels)
     ax.tick_params(length=0)

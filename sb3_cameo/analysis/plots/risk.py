@@ -1,13 +1,15 @@
 """Plots of returns and their risk."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from sb3_cameo.analysis.plots.style import INK, MUTED, as_records, axes, colour, label_points, legend_above
+from sb3_cameo.analysis.plots.style import INK, MUTED, as_records, axes, colour, label_points, legend_above, plain
 from sb3_cameo.archive.records import Record
+from sb3_cameo.checks import check_number
 
 # Each measure of risk: its label, how to read it, and 1 if more is riskier or -1 if more is safer.
 RISKS: dict[str, tuple[str, Callable[[Record], float], int]] = {
@@ -17,7 +19,7 @@ RISKS: dict[str, tuple[str, Callable[[Record], float], int]] = {
     "failure": ("share of episodes that fail", lambda record: 1 - record.success_rate, 1),
     "cost": ("mean cost", lambda record: record.mean_cost, 1),
 }
-N_BINS = 40
+N_BINS, LIMIT = 40, "#A5423C"
 # With no more policies than this, each gets a label.
 MAX_LABELS = 12
 # More histograms than this would be too flat to read.
@@ -32,31 +34,52 @@ def pareto_front(risks: ArrayLike, returns: ArrayLike) -> np.ndarray:
     return order[returns[order] > best_before]
 
 
-def plot_risk_return(records: Sequence[Record], risk: str = "std", ax: Axes | None = None) -> Axes:
+def plot_risk_return(
+    records: Sequence[Record], risk: str = "std", ax: Axes | None = None, limit: float | None = None
+) -> Axes:
     """
-    Mean return, with its 95% interval, against risk, and the Pareto front of those estimates.
+    Mean return against risk, and the Pareto front of those estimates. Return, cost and measures have 95% intervals.
 
     :param records: From ``model.records()`` or ``profile``
-    :param risk: ``"std"``, ``"cvar"``, ``"worst"``, ``"failure"`` or ``"cost"``. Safer is always to the left.
+    :param risk: ``"std"``, ``"cvar"``, ``"worst"``, ``"failure"``, ``"cost"`` or the key of a measure, of which more
+        counts as riskier. Safer is always to the left.
     :param ax: Where to draw
+    :param limit: A risk to mark, with what lies beyond it
     """
     records = as_records(records)
-    if risk not in RISKS:
-        raise ValueError(f"risk must be one of {list(RISKS)}; got {risk!r}")
-    title, read, sign = RISKS[risk]
-    x, y, reach = np.array([(read(r), r.mean_return, r.mean_high - r.mean_return) for r in records]).T
+    limit = None if limit is None else check_number("limit", limit)
+    measured = all(risk in record.measures for record in records)
+    if not measured and risk not in RISKS:
+        raise ValueError(f"risk must be one of {[*RISKS, *records[0].measures]}; got {risk!r}")
+    title, read, sign = (f"mean {plain(risk)}", lambda record: record.measures[risk], 1) if measured else RISKS[risk]
+    x, y, low, high = np.array([(read(r), r.mean_return, r.mean_low, r.mean_high) for r in records]).T
     if np.isnan(x).any():
-        need = 'an env that reports info["is_success"]' if risk == "failure" else "two episodes or more of each policy"
-        raise ValueError(f"risk={risk!r} needs {need}.")
+        need = {"failure": 'an env that reports info["is_success"]', "std": "two episodes or more of each policy"}
+        raise ValueError(f"risk={risk!r} needs {need.get(risk, 'episodes of each policy in which it was reported')}.")
     ax, front = axes(ax), pareto_front(sign * x, y)
-    ax.errorbar(x, y, np.nan_to_num(reach), fmt="none", color=MUTED, alpha=0.45, linewidth=1)
+    ax.vlines(x, low, high, MUTED, alpha=0.45, linewidth=1)
+    if measured or risk == "cost":
+        ends = np.array([r.measure_intervals[risk] if measured else (r.cost_low, r.cost_high) for r in records])
+        ax.hlines(y, ends[:, 0], ends[:, 1], MUTED, alpha=0.45, linewidth=1)
+        title += ", with 95% interval"
+    if limit is not None:
+        ax.axvline(limit, color=LIMIT, ls="--", lw=1.2, label=f"limit {limit:g}")
+        ax.update_datalim([(limit, y[0])])
     ax.scatter(x, y, 22, MUTED, linewidths=0, label="policy")
     ax.plot(x[front], y[front], "o-", color=colour(0), mec="white", ms=8, drawstyle="steps-post", label="Pareto front")
     ax.margins(0.08)
     ax.xaxis.set_inverted(sign < 0)
+    if limit is not None:
+        ax.set_xlim(ax.get_xlim())
+        ax.axvspan(limit, ax.get_xlim()[1], color=LIMIT, alpha=0.06, lw=0)
     named = [i for i, record in enumerate(records) if i not in front and (record.name or len(records) <= MAX_LABELS)]
-    shown, labels = [*front, *named][:MAX_LABELS], records.labels()
-    label_points(ax, np.c_[x, y][shown], [labels[index] for index in shown])
+    labels, points = records.labels(), list(zip(x.tolist(), y.tolist(), strict=True))
+    # Policies at the very same point share a label.
+    counts, texts = Counter(points), dict[tuple[float, float], str]()
+    for index in [*front, *named]:
+        more = counts[points[index]] - 1
+        texts.setdefault(points[index], labels[index] + (f" and {more} more" if more else ""))
+    label_points(ax, np.array(list(texts))[:MAX_LABELS], list(texts.values())[:MAX_LABELS])
     ax.set(xlabel=f"{title} (riskier →)", ylabel="mean return, with 95% interval")
     legend_above(ax)
     return ax
@@ -80,7 +103,7 @@ def plot_returns(records: Sequence[Record], ax: Axes | None = None) -> Axes:
     if len(records) <= MAX_HISTOGRAMS:
         for row, heights in enumerate(np.maximum(0.7 * shares, 0.025 * (counts > 0))):
             ax.stairs(heights - row, edges, baseline=-row, fill=True, color=colour(row), alpha=0.85)
-        ax.set_yticks(-rows, records.labels(), va="bottom")
+        ax.set_yticks(-rows, list(map(plain, records.labels())), va="bottom")
         ax.set_ylim(0.65 - len(records), 0.8)
         marks, size = -rows - 0.11, 28
     else:

@@ -7,17 +7,28 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
+from matplotlib.transforms import offset_copy
 
 from sb3_cameo.archive.records import Record, Records
 
-# Okabe and Ito's colours, which stay apart under colour blindness, and a purple in place of their yellow.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7B5EA7", "#222222")
+# Okabe and Ito's colours, which stay apart under colour blindness, a purple in place of their yellow, and two more.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7B5EA7", "#222222", "#A6B82E", "#8C564B")
 INK, MUTED, FAINT = "#30343B", "#8A93A3", "#E6E8EC"
 
 
 def colour(index: int) -> str:
     """The colour of the policy at this position, the same in every plot."""
     return PALETTE[index % len(PALETTE)]
+
+
+def dashes(index: int) -> str:
+    """The line style that tells apart two policies of one colour."""
+    return ("-", "--")[index // len(PALETTE) % 2]
+
+
+def plain(text: str) -> str:
+    """A user's name, which Matplotlib must not read as a formula."""
+    return text.replace("$", r"\$")
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0), grid: bool = True) -> Axes:
@@ -41,7 +52,27 @@ def colour_bar(ax: Axes, mappable: Any, label: str, **options: Any) -> None:
 
 def legend_above(ax: Axes) -> None:
     """A legend in one row above the axes, where it hides nothing."""
-    ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0.3)
+    ax.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0.3)
+
+
+def legend_below(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """A legend of these artists and labels, beneath the axes and no wider, where it meets no neighbour."""
+    artists, labels = zip(*entries, strict=True)
+    points = ax.get_position(original=True).width * ax.figure.bbox.width * 72 / ax.figure.dpi
+    columns = int(np.clip(points // (5.4 * max(map(len, labels)) + 30), 1, len(labels)))
+    ax.legend(
+        artists,
+        map(plain, labels),
+        frameon=False,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=offset_copy(ax.transAxes, ax.get_figure(root=True), y=-30 * ax.axison, units="points"),
+        ncols=columns,
+        fontsize=9,
+        columnspacing=1.0,
+        handlelength=1.6,
+        handletextpad=0.5,
+    )
 
 
 def as_records(records: Sequence[Record]) -> Records:
@@ -64,6 +95,6 @@ def label_points(ax: Axes, points: np.ndarray, labels: Sequence[str]) -> None:
             inside = ax.bbox.x0 * per_point < x + dx - half and x + dx + half < ax.bbox.x1 * per_point
             if inside and all(abs(x + dx - u) > half + w or abs(y + dy - v) > 10 for u, v, w in taken):
                 taken.append((x + dx, y + dy, half))
-                text = ax.annotate(label, point, (dx, dy), textcoords="offset points", ha="center", va="center", size=9)
-                text.set_path_effects([withStroke(linewidth=3, foreground="white")])
+                text = ax.annotate(plain(label), point, (dx, dy), textcoords="offset points", ha="center", va="center")
+                text.set(size=9, path_effects=[withStroke(linewidth=3, foreground="white")])
                 break
