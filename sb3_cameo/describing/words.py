@@ -27,7 +27,7 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         trait, pair = self.trait, (self.value, self.other)
         value, other = (share(min(max(x, 0), 1)) if trait.kind == "share" else _rounded(x, pair) for x in pair)
-        return f"{trait.more if self.value > self.other else trait.less} ({value}{trait.unit} against {other})"
+        return f"{trait.more if self.value > self.other else trait.less} ({value} against {other}{trait.unit})"
 
 
 @dataclass(frozen=True)

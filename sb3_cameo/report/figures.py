@@ -103,7 +103,7 @@ class Trajectories:
         else:
             return []
         parts = batched(enumerate(routes), ROUTES_IN_A_PLOT, strict=False)
-        return [self._routes(dict(part), "One episode of each. A dot marks its end.") for part in parts]
+        return [self._routes(dict(part), "Routes. A dot marks the end of each.") for part in parts]
 
     def of_parting(self, pair: tuple[int, int], parting: Parting) -> Picture | None:
         """The episodes in which these two get furthest apart."""

@@ -163,7 +163,7 @@ def cells_of(env: Any, layout: Sequence[str] | None = None, positioned: bool = F
 def _draw(cells: np.ndarray, ax: Axes | None, shares: np.ndarray | None = None) -> Axes:
     height, width = cells.shape
     inches = min(0.9, 8.4 / width, 6 / height)
-    ax = axes(ax, (width * inches + (0.2 if shares is None else 1.3), height * inches + 0.6), grid=False)
+    ax = axes(ax, (width * inches + (0.2 if shares is None else 1.3), height * inches + 0.9), grid=False)
     for (row, column), cell in np.ndenumerate(cells):
         fill, mark, ink = CELLS.get(cell, (FLOOR, "", INK))
         share = 0 if shares is None else shares[row, column]

@@ -85,8 +85,8 @@ def as_records(records: Sequence[Record]) -> Records:
 def label_points(ax: Axes, points: np.ndarray, labels: Sequence[str]) -> None:
     """Write each label beside its point, in the first corner that is free. Earlier labels go first."""
     ax.autoscale_view()
-    taken: list[tuple[float, float, float]] = []
     per_point = 72 / ax.figure.dpi
+    taken = [(x, y, 3.0) for x, y in ax.transData.transform(points.reshape(-1, 2)) * per_point]
     for point, label in zip(points, labels, strict=True):
         x, y = ax.transData.transform(point) * per_point
         half = 3 * len(label)
