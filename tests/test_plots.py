@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
@@ -85,6 +87,11 @@ def test_the_map_keeps_distances_and_the_matrix_orders_them():
     row = [label.get_text() for label in ax.get_yticklabels()].index("bold")
     assert sorted(ax.images[0].get_array()[row]) == pytest.approx([0, 0.75, 1])
     assert row != 1
+
+
+def test_the_ends_of_the_map_say_what_they_do():
+    far = replace(RECORDS[1], description="x (m) higher (4 against 0.5); y lower (0 against 1)")
+    assert "1: x (m) higher" in [text.get_text() for text in plots.plot_behaviours([RECORDS[0], far, RECORDS[2]]).texts]
 
 
 def test_large_sets_are_drawn_as_images_of_bounded_size():

@@ -1,5 +1,6 @@
 """Which differences between policies are real and large, and how to say them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -114,6 +115,11 @@ def sentence(found: Sequence[Difference]) -> str:
     return "; ".join(map(str, found[:N_PHRASES]))
 
 
+def headline(description: str) -> str:
+    """A description's first phrase, without its figures."""
+    return re.split(r" \([^()]* against [^()]*\)", description)[0]
+
+
 def _rounded(value: float, pair: tuple[float, float]) -> str:
-    """To two digits of the difference."""
-    return number(round(value, 1 - int(np.floor(np.log10(abs(pair[0] - pair[1]))))) + 0.0, 7)
+    """To two digits of the difference, or else to a whole number."""
+    return number(round(value, max(1 - int(np.floor(np.log10(abs(pair[0] - pair[1])))), 0)) + 0.0, 7)

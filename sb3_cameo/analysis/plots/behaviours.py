@@ -23,6 +23,7 @@ from sb3_cameo.analysis.profiles import Profiler
 from sb3_cameo.archive.behaviour import squared_distances
 from sb3_cameo.archive.records import Record, Records
 from sb3_cameo.describing.glossary import Glossary
+from sb3_cameo.describing.words import headline
 from sb3_cameo.rollouts import Episode
 from sb3_cameo.rollouts.envs import AnyEnv
 
@@ -83,7 +84,7 @@ def plot_behaviours(records: Sequence[Record], ax: Axes | None = None, n_labels:
 
     :param records: From one call of ``model.records()`` or ``profile``
     :param ax: Where to draw
-    :param n_labels: How many of the first policies to label
+    :param n_labels: How many of the first policies to label. Those at the map's edges also get what sets them apart.
     """
     records = as_records(records)
     points, means = _behaviours(records), [record.mean_return for record in records]
@@ -97,7 +98,12 @@ def plot_behaviours(records: Sequence[Record], ax: Axes | None = None, n_labels:
     dots = ax.scatter(points[:, 0], points[:, 1], 42, means, cmap="YlGnBu", edgecolors=MUTED, linewidths=0.7)
     colour_bar(ax, dots, "mean return")
     ax.margins(0.08)
-    label_points(ax, points[:n_labels], records.labels()[:n_labels])
+    # A component has no name, so the policies at its ends say what they do.
+    labels, ends = records.labels(), [*points.argmin(0).tolist(), *points.argmax(0).tolist()]
+    ends = [index for index in dict.fromkeys(ends) if n_labels and records[index].description]
+    texts = {index: f"{labels[index]}: {headline(records[index].description)}" for index in ends}
+    texts |= {index: label for index, label in enumerate(labels[:n_labels]) if index not in texts}
+    label_points(ax, points[list(texts)], list(texts.values()))
     ax.set(xlabel=names[0], ylabel=names[1])
     return ax
 
