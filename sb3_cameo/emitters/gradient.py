@@ -136,6 +136,8 @@ class GradientEmitter(Emitter):
     def _export(self) -> None:
         noise = self.population.log_scale.detach().exp().cpu().numpy()
         self._frozen = (*self.population.export(), noise)
+        window = np.clip(self.ppo.n_updates / 20, 1, 12)
+        self._plain = self._frozen[1] if window == 1 else self._plain + (self._frozen[1] - self._plain) / np.float32(window)
 
     def doubt(self) -> None:
         self._rollouts = []
@@ -147,7 +149,7 @@ class GradientEmitter(Emitter):
             if self._plain_credit >= 1:
                 self._plain_credit, self._plain_turn = self._plain_credit - 1, (self._plain_turn + 1) % len(weights)
                 trials.append(
-                    Turn(weights[self._plain_turn].copy(), actor=actor, owner=self._plain_turn, island=self.n_islands)
+                    Turn(self._plain[self._plain_turn].copy(), actor=actor, owner=self._plain_turn, island=self.n_islands)
                 )
             else:
                 self._turn = (self._turn + 1) % len(weights)
@@ -168,20 +170,18 @@ class GradientEmitter(Emitter):
             gained = episode.total_reward - cost_weight * episode.cost
             if trial.island != self.n_islands:
                 continue
-            if trial.noise is None:
-                self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 8
-                continue
-            # The averages span a few thousand steps, or a few episodes if that is more.
-            first, share = np.isnan(self.returns[owner]), min(len(episode.rewards) / self.settings.memory, 0.4)
-            rate = 1.0 if first else max(share, 0.1)
-            self.returns[owner] = (1 - rate) * np.nan_to_num(self.returns[owner]) + rate * gained
-            rate = max(share, 1 / (1 + self.n_steps / len(self.returns) / len(episode.rewards)) * 0.4, first)
             seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
-            self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
+            if trial.noise is not None:
+                self._track(owner, gained, seen)
+            else:
+                self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
+                if self.ppo.likelihood.continuous or np.isnan(self.returns[owner]):
+                    continue
             rewards = np.column_stack([episode.rewards, self._difference(owner, seen)])
             rewards[-1, 0] -= cost_weight * episode.cost
             outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
-            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, trial.noise, rewards, self.push[owner]))
+            noise = self._frozen[2] if trial.noise is None else trial.noise
+            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, self.push[owner]))
         n_new = sum(len(rollout.rewards) for rollout in self._rollouts)
         if n_new >= np.clip(self.settings.batch_share * self.n_steps, *self.settings.batch):
             rollouts, self._rollouts, self.n_steps = self._rollouts, [], self.n_steps + n_new
@@ -195,6 +195,14 @@ class GradientEmitter(Emitter):
             self._adjust_push(outlook)
             self._export()
             self._review(outlook)
+
+    def _track(self, owner: int, gained: float, seen: np.ndarray) -> None:
+        """Add an episode to a policy's averages, which span a few thousand steps, or a few episodes if that is more."""
+        first, share = np.isnan(self.returns[owner]), min(len(seen) / self.settings.memory, 0.4)
+        rate = 1.0 if first else max(share, 0.1)
+        self.returns[owner] = (1 - rate) * np.nan_to_num(self.returns[owner]) + rate * gained
+        rate = max(share, 1 / (1 + self.n_steps / len(self.returns) / len(seen)) * 0.4, first)
+        self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
 
     def _review(self, outlook: Outlook) -> None:
         """Note the ways that are known, and start another island once this one has long stopped rising."""
@@ -229,12 +237,12 @@ class GradientEmitter(Emitter):
         return deviations @ on_means + widening @ on_spreads
 
     def _adjust_push(self, outlook: Outlook) -> None:
-        settings, returns = self.settings, np.nan_to_num(self.returns + self.calm, nan=-np.inf)
+        settings, returns = self.settings, np.nan_to_num(self.returns + max(self.calm, 0), nan=-np.inf)
         best, enough = returns.max(), outlook.enough
         arrived = outlook.spreading_share > 0 and best >= enough
         bar = enough if arrived else best - settings.lag * outlook.archive.gap
         most = settings.push[1] if arrived else settings.island_push if self.n_islands else settings.push[0]
-        changes = np.where(returns >= bar, settings.push_rate, -settings.push_rate)
+        changes = np.where(returns >= bar, 1, -1) * settings.push_rate * (2.5 if arrived else 1)
         self.push = (self.push + changes).clip(0, most)
         self.push[0] = 0
         behind = np.isfinite(returns) & (returns < min(bar, best - 2 * settings.lag * outlook.archive.gap))

@@ -25,7 +25,7 @@ class PPOSettings:
     :param critic_first: Updates of the critic alone, before a trained policy is changed
     """
 
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.9
     clip_range: float = 0.2
     n_epochs: int = 8
     n_minibatches: int = 8
@@ -35,6 +35,10 @@ class PPOSettings:
     max_grad_norm: float = 1.0
     ent_coef: float = 0.005
     critic_first: int = 4
+    refresh: int = 2
+    bounds: float = 0.1
+    box_ent: float = 0.02
+    critic_lr: float = 3e-3
 
 
 class Rollout(NamedTuple):
@@ -79,12 +83,14 @@ class PPO:
         lengths = np.array([len(rollout.rewards) for rollout in rollouts])
         inputs = population.prepare(np.concatenate([rollout.episode.observations for rollout in rollouts]))
         owners = th.eye(population.size, device=device)[np.repeat([each.owner for each in rollouts], lengths + 1)]
-        with th.no_grad():
-            parts = zip(inputs.split(1024), owners.split(1024), strict=True)
-            values = th.cat([population(*part)[1] for part in parts]).cpu().numpy()
-        advantages, targets = self._advantages(rollouts, np.split(values, (lengths + 1).cumsum()[:-1]), gamma)
         push = np.repeat([rollout.push for rollout in rollouts], lengths)
-        advantages = (1 - push) * advantages[:, 0] + push * advantages[:, 1]
+
+        def estimate(first: bool) -> tuple[th.Tensor, th.Tensor]:
+            with th.no_grad():
+                parts = zip(inputs.split(1024), owners.split(1024), strict=True)
+                values = th.cat([population(*part)[1] for part in parts]).cpu().numpy()
+            advantages, targets = self._advantages(rollouts, np.split(values, (lengths + 1).cumsum()[:-1]), gamma, first)
+            return tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
 
         def tensor(array: np.ndarray) -> th.Tensor:
             return th.as_tensor(array, dtype=th.float32 if array.dtype.kind == "f" else None, device=device)
@@ -93,12 +99,15 @@ class PPO:
         samples = tensor(self.likelihood.samples(np.concatenate([each.episode.actions for each in rollouts])))
         log_scales = tensor(np.log([rollout.noise for rollout in rollouts]).repeat(lengths, 0))
         old = self.likelihood.log_prob(tensor(np.concatenate([each.outputs for each in rollouts])), log_scales, samples)
-        columns = (inputs[acted], owners[acted], samples, old[0], tensor(advantages), tensor(targets))
+        columns = (inputs[acted], owners[acted], samples, old[0])
         n_minibatches = int(np.clip(len(acted) // settings.min_minibatch, 1, settings.n_minibatches))
         self.optimizer.param_groups[0]["lr"] = 0 if critic_only else self.learning_rate
+        self.optimizer.param_groups[1]["lr"] = settings.critic_lr
         divergences = []
         with th.enable_grad():
-            for _ in range(settings.n_epochs):
+            for epoch in range(settings.n_epochs):
+                if epoch % settings.refresh == 0:
+                    columns = (*columns[:4], *estimate(epoch == 0))
                 order = th.as_tensor(self.rng.permutation(len(acted)))
                 batches = zip(*(column[order].tensor_split(n_minibatches) for column in columns), strict=True)
                 divergences.append(np.mean([self._step(*batch) for batch in batches]))
@@ -112,7 +121,7 @@ class PPO:
         self.n_updates += 1
 
     def _advantages(
-        self, rollouts: Sequence[Rollout], values: list[np.ndarray], gamma: float
+        self, rollouts: Sequence[Rollout], values: list[np.ndarray], gamma: float, first: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Standardised generalised advantages, and the critic's targets."""
         centre, scale = self.value_units
@@ -125,7 +134,7 @@ class PPO:
             advantages.append(np.array(sums).T[::-1])
             targets.append(advantages[-1] + worth[:-1])
         joined, wanted = np.concatenate(advantages), np.concatenate(targets)
-        rate = max(1 / (1 + self.n_updates), 0.1)
+        rate = max(1 / (1 + self.n_updates), 0.1) * first
         self._change_units(
             centre + rate * (wanted.mean(0) - centre),
             np.sqrt((1 - rate) * scale**2 + rate * (wanted.var(0) + (1 - rate) * (wanted.mean(0) - centre) ** 2)),
@@ -151,6 +160,10 @@ class PPO:
         ratios = (log_ratios := (log_probs - old).clamp(-10, 10)).exp()
         clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
         gain = th.minimum(ratios * advantages, clipped * advantages).mean()
+        if self.likelihood.continuous:
+            gain = gain + settings.box_ent * self.population.log_scale.mean()
+            if settings.bounds:
+                gain = gain - settings.bounds * (outputs.abs() - 1.5).relu().square().mean()
         self.optimizer.zero_grad()
         (th.nn.functional.mse_loss(values, targets) - gain - settings.ent_coef * entropy).backward()
         th.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True)

@@ -77,10 +77,19 @@ class Plan:
             aim = float(bar(now.losses, min(n + len(rows) + n_piloted, self.n_policies, max(TEN, n + 1))))
         for row in rows.tolist():
             # One that has its evidence may still have to show that it differs.
-            if now.evidence[row] < aim or not now.distinct[row]:
+            if now.evidence[row] < aim:
                 yield self._look(row, aim)
+            elif not now.distinct[row]:
+                yield from self._looks_to_differ(row)
         if n < self.n_policies and not (patient and n_piloted):
             yield from self._top_ups()
+
+    def _looks_to_differ(self, row: int) -> Iterator[Look]:
+        """A distance is as noisy as both its ends, so run any twin that has had far fewer episodes too."""
+        now, noise = self.now, self.now.positions.noise
+        twins = now.positions.twins(row, np.flatnonzero(now.distinct))
+        for each in [*twins[noise[twins] > 1.5 * noise[row]].tolist(), row]:
+            yield self._look(each, 0, now.estimates.count[each] / 4)
 
     def _top_ups(self) -> Iterator[Look]:
         """Give each member the evidence for its place, with room for another nominee to fail."""
@@ -100,10 +109,10 @@ class Plan:
         """The members that would come first in each order, if they had the evidence."""
         return np.unique([order_members(self.now, name, 1, guarded=False) for name in ("diverse", "best", "safest")])
 
-    def _look(self, row: int, aim: float) -> Look:
+    def _look(self, row: int, aim: float, least: float = 1) -> Look:
         now = self.now
         length, count = now.estimates.length[row], now.estimates.count[row]
-        needed = max((aim - now.evidence[row]) * now.price[row] / length, 1 if now.distinct[row] else count / 4, 1)
+        needed = max((aim - now.evidence[row]) * now.price[row] / length, least, 1)
         # Small looks waste little on a nominee that is about to fail.
         most = max(min(count / 2, MAX_LOOK_STEPS / length), MIN_EPISODES, self.width / 2)
         return row, int(np.ceil(min(needed, most)))
