@@ -50,11 +50,13 @@ class GradientSettings:
     noise: float = 0.6
     trained_noise: float = 0.4
     plain_share: tuple[float, float] = (0.06, 0.2)
-    push: tuple[float, float] = (0.12, 0.85)
+    push: tuple[float, float] = (0.12, 0.95)
     push_rate: float = 0.03
     lag: float = 0.15
     memory: int = 2000
-    horizon: tuple[float, float] = (10, 200)
+    turn: float = 0.1
+    contrast: float = 2.0
+    horizon: tuple[float, float] = (20, 200)
     horizon_share: tuple[float, float] = (0.1, 0.25)
     scatter: float = 0.5
     pull: float = 0.05
@@ -87,6 +89,7 @@ class GradientEmitter(Emitter):
         super().__init__(setup)
         # With a table of states, the chains' critic plans, which is quicker.
         self.weight = 1.0 if setup.actor.tabular else self.weight
+        self.reaches = 0.0
         self.n_islands, self.longest, self.terminates = 0, 0, False
         self._known = np.zeros((0, 2 * setup.features.observation_width))
         self._start(int(np.clip(setup.settings.n_policies, 2, self.settings.max_size)))
@@ -120,6 +123,7 @@ class GradientEmitter(Emitter):
         #: square of its observations.
         self.push = np.full(size, settings.island_push * bool(self.n_islands))
         self.returns, self.moments = np.full(size, np.nan), np.zeros((size, 2, width))
+        self.headings = _unit(self.rng.standard_normal((size, 2 * width)))
         #: What a policy gains without its noise.
         self.calm = 0.0
         #: The island's steps, those by which its best return last rose, and that return.
@@ -170,6 +174,8 @@ class GradientEmitter(Emitter):
             gained = episode.total_reward - cost_weight * episode.cost
             if trial.island != self.n_islands:
                 continue
+            if outlook.now is not None and gained >= outlook.now.level:
+                self.reaches += ((episode.ending == Ending.TERMINATED) - self.reaches) / 16
             seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
             if trial.noise is not None:
                 self._track(owner, gained, seen)
@@ -177,11 +183,11 @@ class GradientEmitter(Emitter):
                 self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
                 if self.ppo.likelihood.continuous or np.isnan(self.returns[owner]):
                     continue
-            rewards = np.column_stack([episode.rewards, self._difference(owner, seen)])
+            rewards = np.column_stack([episode.rewards, self._difference(owner, seen) * (trial.noise is not None)])
             rewards[-1, 0] -= cost_weight * episode.cost
             outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
             noise = self._frozen[2] if trial.noise is None else trial.noise
-            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, self.push[owner]))
+            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, self.push[owner] * (trial.noise is not None)))
         n_new = sum(len(rollout.rewards) for rollout in self._rollouts)
         if n_new >= np.clip(self.settings.batch_share * self.n_steps, *self.settings.batch):
             rollouts, self._rollouts, self.n_steps = self._rollouts, [], self.n_steps + n_new
@@ -193,6 +199,7 @@ class GradientEmitter(Emitter):
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )
             self._adjust_push(outlook)
+            self._steer()
             self._export()
             self._review(outlook)
 
@@ -220,21 +227,34 @@ class GradientEmitter(Emitter):
             self.n_islands += 1
             self._start(len(self.push))
 
+    def _positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each policy's mean observation, its scaled spreads, and their unit."""
+        known, means = ~np.isnan(self.returns), self.moments[:, 0]
+        variances = np.maximum(self.moments[:, 1] - np.square(means), 0)
+        unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
+        return means, np.sqrt(variances) / unit, unit
+
+    def _steer(self) -> None:
+        """Turn each policy's heading a little away from the others and the set, the nearest most."""
+        means, spreads, unit = self._positions()
+        points = np.hstack([means / unit, spreads])
+        offsets = points[:, None] - np.vstack([points[~np.isnan(self.returns)], self._known / np.tile(unit, 2)])
+        forces = (offsets / (np.square(offsets).sum(2, keepdims=True) + 1e-4) ** 2).sum(1)
+        self.headings = _unit(self.headings + self.settings.turn * _unit(forces))
+
     def _difference(self, owner: int, seen: np.ndarray) -> np.ndarray:
         """How far each step moves a policy's means and spreads from the others' and the set's, the nearest most."""
-        known = ~np.isnan(self.returns)
-        means, squares = self.moments[:, 0], self.moments[:, 1]
-        variances = np.maximum(squares - np.square(means), 0)
-        unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
-        spreads = np.sqrt(variances) / unit
-        points = np.hstack([means / unit, spreads])
-        offsets = points[owner] - np.vstack([points[known], self._known / np.tile(unit, 2)])
-        force = (offsets / (np.square(offsets).sum(1, keepdims=True) + 1e-4) ** 2).sum(0)
-        on_means, on_spreads = np.split(force / (np.linalg.norm(force) + 1e-30), 2)
+        means, spreads, unit = self._positions()
+        on_means, on_spreads = np.split(self.headings[owner], 2)
         # Both terms average to zero, so that ending an episode early or late gains nothing.
         deviations = ((seen - means[owner]) / unit).clip(-5, 5)
         widening = (np.square(deviations) - np.square(spreads[owner])) / (2 * np.maximum(spreads[owner], 0.5))
-        return deviations @ on_means + widening @ on_spreads
+        gains = deviations @ on_means + widening @ on_spreads
+        return -np.logaddexp(0, -self.settings.contrast * gains / (self.size_of_gains(gains))) if self.reaches > 0.5 else gains
+
+    def size_of_gains(self, gains):
+        self.gs = getattr(self, "gs", 1.0) * 0.99 + 0.01 * np.abs(gains).mean()
+        return self.gs + 1e-9
 
     def _adjust_push(self, outlook: Outlook) -> None:
         settings, returns = self.settings, np.nan_to_num(self.returns + max(self.calm, 0), nan=-np.inf)
@@ -262,6 +282,10 @@ class GradientEmitter(Emitter):
         vars(self).update({name: state[name].item() for name in NUMBERS})
         self.ppo.load_state_dict(state["ppo"])
         self._export()
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
 
 
 def _own_copy(episode: Episode) -> Episode:

@@ -35,6 +35,8 @@ class PPOSettings:
     max_grad_norm: float = 1.0
     ent_coef: float = 0.005
     critic_first: int = 4
+    own_rate: float = 10.0
+    push_ent: float = 0.03
     refresh: int = 2
     bounds: float = 0.1
     box_ent: float = 0.02
@@ -74,7 +76,7 @@ class PPO:
     def optimizer(self) -> th.optim.Adam:
         """Made when first needed, since that takes torch a second."""
         named = dict(self.population.named_parameters())
-        groups = [[value for name, value in named.items() if name.startswith("critic") == part] for part in (0, 1)]
+        groups = [[value for name, value in named.items() if name.startswith("critic") + 2 * name.startswith("own") == part] for part in (0, 1, 2)]
         return th.optim.Adam([{"params": group} for group in groups], self.settings.learning_rate, eps=1e-5, fused=True)
 
     def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False) -> None:
@@ -84,6 +86,8 @@ class PPO:
         inputs = population.prepare(np.concatenate([rollout.episode.observations for rollout in rollouts]))
         owners = th.eye(population.size, device=device)[np.repeat([each.owner for each in rollouts], lengths + 1)]
         push = np.repeat([rollout.push for rollout in rollouts], lengths)
+
+        self._push = push.mean()
 
         def estimate(first: bool) -> tuple[th.Tensor, th.Tensor]:
             with th.no_grad():
@@ -103,6 +107,7 @@ class PPO:
         n_minibatches = int(np.clip(len(acted) // settings.min_minibatch, 1, settings.n_minibatches))
         self.optimizer.param_groups[0]["lr"] = 0 if critic_only else self.learning_rate
         self.optimizer.param_groups[1]["lr"] = settings.critic_lr
+        self.optimizer.param_groups[2]["lr"] = self.optimizer.param_groups[0]["lr"] * settings.own_rate
         divergences = []
         with th.enable_grad():
             for epoch in range(settings.n_epochs):
@@ -157,6 +162,7 @@ class PPO:
         (inputs, owners, samples, old, advantages, targets), settings = batch, self.settings
         outputs, values = self.population(inputs, owners)
         log_probs, entropy = self.likelihood.log_prob(outputs, self.population.log_scale, samples)
+        self.entropy = float(entropy.detach())
         ratios = (log_ratios := (log_probs - old).clamp(-10, 10)).exp()
         clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
         gain = th.minimum(ratios * advantages, clipped * advantages).mean()
@@ -165,7 +171,7 @@ class PPO:
             if settings.bounds:
                 gain = gain - settings.bounds * (outputs.abs() - 1.5).relu().square().mean()
         self.optimizer.zero_grad()
-        (th.nn.functional.mse_loss(values, targets) - gain - settings.ent_coef * entropy).backward()
+        (th.nn.functional.mse_loss(values, targets) - gain - (settings.ent_coef + settings.push_ent * self._push) * entropy).backward()
         th.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True)
         self.optimizer.step()
         return float((ratios.detach() - 1 - log_ratios.detach()).mean())

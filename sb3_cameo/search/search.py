@@ -310,7 +310,9 @@ class Search:
             for trial in trials:
                 assert trial.ticket is not None
                 if account in (TESTS, PILOTS, AUDITS, URGENT):
-                    changed |= archive.add_episodes(trial.ticket, *_columns(trial.episodes), _starts(trial.episodes))
+                    # They end in order of length, which tells of their returns. A test needs them in an order that does not.
+                    episodes = [trial.episodes[index] for index in self.rng.permutation(trial.size)]
+                    changed |= archive.add_episodes(trial.ticket, *_columns(episodes), _starts(episodes))
                     trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.ticket)) else None
                     self.doubted.discard(trial.ticket)
                 else:
