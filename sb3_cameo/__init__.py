@@ -9,6 +9,7 @@ from sb3_cameo.cameo import CAMEO
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.emitters import Emitter
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
+from sb3_cameo.identity import load_policy
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move, Proposal, RandomWalk
 from sb3_cameo.mcmc.priors import BoundingPrior, GaussianPrior, Prior, UniformPrior
 from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
@@ -50,5 +51,6 @@ __all__ = [
     "Trial",
     "UniformPrior",
     "UnsolvedWarning",
+    "load_policy",
     "presets",
 ]

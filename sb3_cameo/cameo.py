@@ -24,12 +24,15 @@ from sb3_cameo.archive.generator import Generated
 from sb3_cameo.archive.records import Records
 from sb3_cameo.archive.selection import Select, check_select
 from sb3_cameo.checks import check_integer
-from sb3_cameo.choosing import Choice, choose, export, ranked
+from sb3_cameo.choosing import Choice, by_id, choose, export, measured_keys, ranked, records_of
 from sb3_cameo.collector import Collector
 from sb3_cameo.curiosity import Curiosity
+from sb3_cameo.describing.glossary import Glossary, Names
+from sb3_cameo.describing.measures import Wanted, warn_of_missing_measures
 from sb3_cameo.emitters import Emitter
 from sb3_cameo.folding import fold
 from sb3_cameo.guidance import Bootstrap
+from sb3_cameo.identity import attach, record_of
 from sb3_cameo.logs import with_progress_bar, write_logs
 from sb3_cameo.mcmc.moves import Move
 from sb3_cameo.mcmc.priors import Prior
@@ -84,6 +87,10 @@ class CAMEO(BaseAlgorithm):
     :param action_masks: ``"auto"`` obeys the env's ``action_masks()`` if it has that method, ``"info"`` obeys
         ``info["action_mask"]``, and False neither
     :param behaviour: A function from an ``Episode`` to the numbers in which policies should differ
+    :param measures: Keys of ``info`` to sum over each episode for the records, or a dict from each key to ``"sum"``,
+        ``"mean"``, ``"last"`` or ``"max"``
+    :param observation_names: For the records' descriptions: a name for each coordinate, or for each value of a Discrete
+        space. For a Dict space, a dict of such lists. Likewise ``action_names``.
     :param prior: The prior over weights, ``GaussianPrior()`` by default
     :param moves: The proposals to mix
     :param bootstrap: The paper's trajectory bootstrap, off by default
@@ -122,6 +129,9 @@ class CAMEO(BaseAlgorithm):
         cost: Cost | None = None,
         action_masks: MaskSetting = "auto",
         behaviour: Descriptor | None = None,
+        measures: Wanted = None,
+        observation_names: Names = None,
+        action_names: Names = None,
         prior: Prior | None = None,
         moves: Sequence[Move] | None = None,
         bootstrap: Bootstrap | None = None,
@@ -165,12 +175,15 @@ class CAMEO(BaseAlgorithm):
         self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
         self.rehearsal, self.n_policies, self.emitters = rehearsal, n_policies, emitters
         self.action_masks = action_masks
+        self.measures, self.observation_names, self.action_names = measures, observation_names, action_names
         #: Why the last ``learn()`` ended.
         self.stop_reason: str | None = None
         self._collector = Collector(self)
         self._frozen_statistics: normalization.Snapshot = {}
         # Whether the search is around a trained model, and whether the cost is a key that no info has held.
         self._from_trained, self._cost_missing = False, isinstance(cost, str)
+        # The keys of the measures that some info has held.
+        self._seen_keys: list[str] = []
         # Where the action masks came from under which the episodes so far were run.
         self._mask_source: MaskSource = None
         # The policy that `self.policy` holds, whether that needs a warning, and the last shortfall warned of.
@@ -218,6 +231,7 @@ class CAMEO(BaseAlgorithm):
         self.seed = None if self.seed is None else check_integer("seed", self.seed, 0)
         self.n_workers = check_integer("n_workers", self.n_workers, 0)
         check_mask_setting(self.action_masks)
+        self._glossary()
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         self.policy = build_policy(self.policy_class, self.observation_space, self.action_space, self.policy_kwargs)
@@ -316,6 +330,7 @@ class CAMEO(BaseAlgorithm):
 
     def _tell(self, episodes: Sequence[Summary], runner: Runner) -> None:
         self._cost_missing &= runner.cost_missing
+        self._seen_keys = sorted({*self._seen_keys, *set(measured_keys(self._search)) - runner.missing_keys})
         warming_up = self._search.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self.env)
@@ -399,6 +414,8 @@ class CAMEO(BaseAlgorithm):
         """Warn of a run that has failed. Calls that continue one another warn of each cause once."""
         if self._cost_missing and self._search.n_members:
             warn_of_missing_key(self.cost)
+        if self._search.n_members:
+            warn_of_missing_measures([key for key in self._missing() if key is not None])
         why = shortfall(self._search.outlook)
         message = (
             f"CAMEO stopped after {self.num_timesteps:,} steps with {self._search.n_members} "
@@ -439,20 +456,48 @@ class CAMEO(BaseAlgorithm):
         self, n: int | None = None, select: Select = "diverse", verified: bool = True
     ) -> list[BasePolicy]:
         """
-        Independent copies of verified policies. It takes no env steps, and warns if there are fewer than ``n``.
+        Independent copies of verified policies, each with its ``record``. It takes no env steps, and warns of too few.
 
         :param n: How many; all by default. Any prefix of the list is a good choice of that size.
         :param select: ``"diverse"`` (the best, then the most different), ``"best"``, ``"safest"``, a function of a
-            ``Record`` (highest first), or ``"chain"`` for the chains' own draws, which are not verified
+            ``Record`` (highest first; None leaves one out), or ``"chain"`` for the chains' own, unverified draws
         :param verified: If false, the best candidates so far follow the verified policies. Their records say which.
         """
-        chosen = choose(self._search, *_checked(n, select), verified)
-        return self._note_masks(export([choice.player for choice in chosen]))
+        return self._export(choose(self._search, *_checked(n, select), verified, self._glossary(), self._missing()))
 
     def records(self, n: int | None = None, select: Select = "diverse", verified: bool = True) -> Records:
         """The risk profiles of the policies that ``sample_policies`` gives for the same arguments, in its order."""
-        records = (choice.record() for choice in choose(self._search, *_checked(n, select), verified))
-        return Records(record.without_cost() if self._cost_missing else record for record in records)
+        context = self._glossary(), self._missing()
+        return records_of(self._search, choose(self._search, *_checked(n, select), verified, *context), *context)
+
+    def get_policy(self, id: str) -> BasePolicy:
+        """A copy of the policy that has this id, with a warning if it is not verified."""
+        if not (choice := by_id(self._search, id)).verified:
+            warnings.warn(f"Policy {id} is a candidate, which is not verified.", UnsolvedWarning, stacklevel=2)
+        return self._export([choice])[0]
+
+    def report(self, path: str | Path, n: int = 10, **options: Any) -> Path:
+        """
+        Write one HTML file, from which a person with no Python can choose a policy. Needs the ``report`` extra.
+
+        :param n: How many policies to show
+        :param options: Those of ``sb3_cameo.report.write_report``
+        """
+        from sb3_cameo.report import write_report
+
+        return write_report(self, path, n, **options)
+
+    def _export(self, chosen: Sequence[Choice]) -> list[BasePolicy]:
+        records = records_of(self._search, chosen, self._glossary(), self._missing())
+        return self._note_masks(export([choice.player for choice in chosen], records))
+
+    def _glossary(self) -> Glossary:
+        return Glossary.of(self, self.observation_names, self.action_names, normalization.trained_with(self))
+
+    def _missing(self) -> list[str | None]:
+        """The keys of the measures that no info has held, and None if the cost is such a key."""
+        unseen = [key for key in measured_keys(self._search) if key not in self._seen_keys]
+        return [*unseen, *[None] * self._cost_missing]
 
     def fold_normalization(self, policy: BasePolicy) -> CameoPolicy:
         """
@@ -460,7 +505,7 @@ class CAMEO(BaseAlgorithm):
 
         :param policy: One of this model's policies: sampled, generated, or ``model.policy``
         """
-        return fold(policy, normalization.trained_with(self))
+        return attach(fold(policy, normalization.trained_with(self)), record_of(policy))
 
     def generate_policies(self, n: int, verify: bool = True) -> Generated:
         """

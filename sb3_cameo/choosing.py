@@ -89,7 +89,7 @@ def by_id(search: Search, id_: str) -> Choice:
 
 def measured_keys(search: Search) -> list[str]:
     """The keys of the user's measures, in the order of their columns."""
-    return [key for key, _ in getattr(search.settings, "measured", ())]
+    return [key for key, _ in search.settings.measured]
 
 
 def records_of(

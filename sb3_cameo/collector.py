@@ -56,7 +56,7 @@ class Collector:
     def start(self, search: Search, n_workers: int) -> Runner:
         """Make a runner with no episode under way. It follows ``reset``."""
         model, actor, cost = self._model, search.actor, search.settings.cost
-        measured = getattr(search.settings, "measured", ())
+        measured = search.settings.measured
         assert model.env is not None
         if n_workers:
             seed = int(search.rng.integers(2**31))

@@ -13,15 +13,13 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from benchmarks.ways import adjusted_rand
-from sb3_cameo import CAMEO, MlpPolicy
+from sb3_cameo import CAMEO, MlpPolicy, load_policy
 from sb3_cameo.analysis import profile
-from sb3_cameo.choosing import by_id, export, ranked, records_of
 from sb3_cameo.describing.glossary import Glossary
 from sb3_cameo.describing.traits import Trait
 from sb3_cameo.describing.ways import N_LANDMARKS, View, group, route, way_name
 from sb3_cameo.describing.words import TraitTable
-from sb3_cameo.identity import attach, load_policy
-from sb3_cameo.rollouts.normalization import trained_with
+from sb3_cameo.identity import attach
 from tests.lines import Line, fill
 
 RNG = np.random.default_rng
@@ -29,14 +27,13 @@ RNG = np.random.default_rng
 
 @pytest.fixture(scope="module")
 def model():
-    return fill(VecNormalize(DummyVecEnv([lambda: Line(offset=100)]), norm_reward=False), n=4)
+    return fill(
+        VecNormalize(DummyVecEnv([lambda: Line(offset=100)]), norm_reward=False), n=4, observation_names=["place"]
+    )
 
 
 def described(model, select="best"):
-    chosen = ranked(model._search, None, select, True)
-    glossary = Glossary.of(model, ["place"], normalizer=trained_with(model))
-    records = records_of(model._search, chosen, glossary)
-    return records, export([choice.player for choice in chosen], records)
+    return model.records(select=select), model.sample_policies(select=select)
 
 
 def test_an_id_stays_with_its_weights_through_saving_learning_and_any_order(model):
@@ -50,9 +47,9 @@ def test_an_id_stays_with_its_weights_through_saving_learning_and_any_order(mode
     after = weights_by_id(later, "safest")
     assert {key: after[key] for key in after if after[key] in before.values()}.items() & before.items()
     assert all((key in before) == (weights in before.values()) for key, weights in after.items())
-    assert by_id(model._search, last := list(before)[-1]).record().id == last
+    assert all(later.get_policy(key).parameters_to_vector().tobytes() == after[key] for key in after)
     with pytest.raises(KeyError, match="nothing"):
-        by_id(model._search, "nothing")
+        model.get_policy("nothing")
 
 
 @pytest.mark.parametrize("kind, arguments", [(MlpPolicy, ()), (ActorCriticPolicy, (lambda _: 0.1,))])
@@ -90,7 +87,32 @@ def test_descriptions_are_in_the_envs_own_units_and_hold_on_fresh_episodes(model
             own, others = places[index], np.delete(places, index).mean()
             assert claim[1] == ("higher" if own > others else "lower")
             assert (float(claim[2]), float(claim[3])) == pytest.approx((own, others), abs=0.06)
-    assert model.records(1, "best")[0].id == records[0].id and all(record.way for record in records)
+    assert repr(model.records(1, "best")[0]) == repr(records[0]) and all(record.way for record in records)
+
+
+def test_a_sampled_policy_keeps_its_record_when_folded_saved_and_loaded(model, tmp_path):
+    records, policies = described(model)
+    model.fold_normalization(policies[-1]).save(tmp_path / "policy.pt")
+    assert repr(MlpPolicy.load(tmp_path / "policy.pt").record) == repr(records[-1])
+    MlpPolicy(model.observation_space, model.action_space).save(tmp_path / "bare.pt")
+    assert MlpPolicy.load(tmp_path / "bare.pt").record is None
+
+
+def test_measures_are_in_the_records_and_can_select():
+    with pytest.warns(UserWarning, match="fule"):
+        measured = fill(Line(), measures={"fuel": "sum", "fule": "sum"})
+    measured.save(file := io.BytesIO())
+    (record,) = CAMEO.load(file).records(1, lambda record: record.measures["fuel"])
+    assert record.measures["fuel"] == 8 and record.measure_intervals["fuel"] == (8, 8)
+    assert np.isnan(record.measures["fule"])
+    with pytest.raises(ValueError, match="measures cannot be changed"):
+        CAMEO.load(file, measures=["fuel"])
+
+
+@pytest.mark.parametrize("name", ["measures", "observation_names", "action_names"])
+def test_bad_names_are_refused_at_once(name):
+    with pytest.raises(ValueError, match=name):
+        CAMEO("MlpPolicy", Line(), **{name: "fuel"})
 
 
 def test_names_come_from_dict_keys_or_from_the_user():

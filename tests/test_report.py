@@ -31,13 +31,13 @@ class Shown(Line):
 
 @pytest.fixture(scope="module")
 def model():
-    return fill(Shown(), n=3, cost="fuel")
+    return fill(Shown(), n=3, cost="fuel", observation_names=[HOSTILE])
 
 
 @pytest.fixture(scope="module")
 def page(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "policies.html"
-    return write_report(model, path, 3, n_episodes=2, title=HOSTILE, observation_names=[HOSTILE])
+    return model.report(path, 3, n_episodes=2, title=HOSTILE)
 
 
 def sections(path):

@@ -76,12 +76,14 @@ class Archive:
         self.level, self.gap = math.inf, 0.0
         self._unplaced: set[int] = set()
 
-    def witness(self, returns: np.ndarray, costs: np.ndarray) -> None:
+    def witness(self, returns: np.ndarray, costs: np.ndarray, *measures: np.ndarray) -> None:
         """Note the returns and costs of any episodes, since the test allows for a loss as large as the worst."""
         seen, net = self.experience, returns - self.utility.cost_weight * costs
         seen.floor, seen.ceiling = min(seen.floor, float(net.min())), max(seen.ceiling, float(net.max()))
-        both = np.column_stack([seen.ranges, [returns, costs]])
-        seen.ranges = np.column_stack([np.delete(both, 1, 1).min(1), both[:, 1:].max(1)])
+        values = np.array([returns, costs, *measures])
+        old = np.vstack([seen.ranges, np.tile([np.inf, -np.inf], (len(values) - len(seen.ranges), 1))])
+        low, high = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+        seen.ranges = np.column_stack([np.fmin(old[:, 0], low), np.fmax(old[:, 1], high)])
 
     def offer(self, candidates: Sequence[Candidate]) -> None:
         """The one way in. Those that are neither near the level nor the best of their source are turned away."""

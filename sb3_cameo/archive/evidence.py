@@ -9,13 +9,13 @@ import numpy as np
 from sb3_cameo.rollouts import Episode, Transitions
 from sb3_cameo.utility import MeanReturn
 
-# Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values.
+# Columns of `Evidence.outcomes`. GROSS is the sum of the rewards' absolute values. The user's measures follow.
 RETURN, COST, LENGTH, SUCCESS, GROSS = range(5)
 
 
 def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
     """One row for each episode."""
-    outcomes = np.array([(e.total_reward, e.cost, len(e.rewards), e.success, 0) for e in episodes])
+    outcomes = np.array([(e.total_reward, e.cost, len(e.rewards), e.success, 0, *e.measures) for e in episodes])
     lengths = outcomes[:, LENGTH].astype(int)
     sizes = np.abs(np.concatenate([episode.rewards for episode in episodes]))
     outcomes[:, GROSS] = np.add.reduceat(sizes, lengths.cumsum() - lengths)

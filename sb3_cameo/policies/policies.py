@@ -50,6 +50,8 @@ class CameoPolicy(BasePolicy):
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
     #: Where the action masks came from under which it was verified, if there were any.
     mask_source: MaskSource = None
+    #: Its ``Record``, if it came from ``sample_policies``.
+    record: Any = None
 
     def __init__(
         self,
@@ -117,11 +119,13 @@ class CameoPolicy(BasePolicy):
     @classmethod
     def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Load a policy that ``save`` wrote. With ``"auto"``, a small dense one stays on the CPU."""
+        from sb3_cameo.identity import attach, record_in  # Records are built on this module.
+
         saved = th.load(path, map_location="cpu", weights_only=False)
         policy = cls(**saved["data"])
         policy.load_state_dict(saved["state_dict"])
         policy.mask_source = saved.get("mask_source")
-        return policy.to(choose_device(policy, device))
+        return attach(policy.to(choose_device(policy, device)), record_in(saved))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
         if isinstance(features_extractor, NormalizingExtractor):

@@ -52,7 +52,7 @@ def write_report(
     :param clips: Whether to film the policies, if the env can render
     :param title: The page's heading
     :param seed: The first reset seed of the fresh episodes
-    :param observation_names: As for ``profile``; likewise ``action_names``
+    :param observation_names: As for ``profile``, and by default the model's; likewise ``action_names``
     :return: The path
     """
     path, n, seed = Path(path), check_integer("n", n), check_integer("seed", seed, 0)
@@ -63,8 +63,11 @@ def write_report(
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"path must name a file in a folder that exists; got {str(path)!r}")
     search, normalizer = model._search, trained_with(model)
-    names: dict[str, Any] = {"observation_names": observation_names, "action_names": action_names}
-    summary = summarise(search, n, Glossary.of(model, **names, normalizer=normalizer), [None] * model._cost_missing)
+    names: dict[str, Any] = {
+        "observation_names": observation_names or model.observation_names,
+        "action_names": action_names or model.action_names,
+    }
+    summary = summarise(search, n, Glossary.of(model, **names, normalizer=normalizer), model._missing())
     limits = getattr(search.settings, "limits", {})
     parts: dict[str, Any] = {"records": summary.records, "fresh": None, "trajectories": [], "clips": [], "pairs": {}}
 
@@ -79,7 +82,7 @@ def write_report(
             runs_on,
             cost=settings.cost,
             action_masks="info" if model._mask_source == "info" else "auto" if model._mask_source else False,
-            measures=dict(getattr(settings, "measured", ())),
+            measures=dict(settings.measured),
             max_episode_steps=settings.max_episode_steps,
             **names,
         )

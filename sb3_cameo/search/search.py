@@ -160,7 +160,7 @@ class Search:
         if self.archive is None:
             self._warm(episodes)
         elif episodes:
-            self.archive.witness(*np.array([(episode.total_reward, episode.cost) for episode in episodes]).T)
+            self.archive.witness(*np.array([(e.total_reward, e.cost, *e.episode.measures) for e in episodes]).T)
             self.archive.start_effect.witness(_starts(episodes))
             self._learn(self.archive, ended)
 

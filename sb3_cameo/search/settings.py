@@ -7,10 +7,12 @@ from typing import Any
 from sb3_cameo.archive.behaviour import Descriptor
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
+from sb3_cameo.describing.measures import Wanted, as_measured
 from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
 from sb3_cameo.mcmc.moves import CrankNicolson, Move
 from sb3_cameo.mcmc.priors import GaussianPrior, Prior
 from sb3_cameo.rollouts.costs import Cost
+from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
@@ -36,6 +38,9 @@ class Settings:
     rehearsal: float
     n_policies: int
     emitters: Sequence[Callable[..., Any]] | None
+    measures: Wanted = None
+    #: Each key of ``info`` that has a column in ``Evidence.outcomes``, and how it is reduced.
+    measured: Measured = field(init=False)
     #: The temperature if it is a number. Chains are then plain Metropolis chains that do not interact.
     fixed_temperature: float | None = field(init=False)
 
@@ -57,6 +62,7 @@ class Settings:
         self.utility = _check_type("utility", self.utility, MeanReturn) or MeanReturn()
         self.prior = _check_type("prior", self.prior, Prior) or GaussianPrior()
         check_cost_and_behaviour(self.cost, self.behaviour)
+        self.measured = as_measured(self.measures)
         if self.utility.cost_weight and self.cost is None:
             raise ValueError("The utility has a cost_weight, but no cost was given: pass CAMEO(cost=...).")
         if (kinds := self.emitters) is not None and not (

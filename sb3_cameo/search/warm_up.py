@@ -22,12 +22,12 @@ class WarmUp:
         self._samples: list[np.ndarray] = []
         self._steps = 0
         #: Each episode's return and cost.
-        self.outcomes: list[tuple[float, float]] = []
+        self.outcomes: list[tuple[float, ...]] = []
 
     def observe(self, summaries: Sequence[Summary]) -> np.ndarray | None:
         """Add episodes, and return a sample of all their observations once the warm-up is over."""
         for episode in (summary.episode for summary in summaries):
-            self.outcomes.append((episode.total_reward, episode.cost))
+            self.outcomes.append((episode.total_reward, episode.cost, *episode.measures))
             self._samples.append(episode.observations[:: 1 + len(episode.rewards) // 128].copy())
             self._steps += len(episode.rewards)
         if len(self._samples) < (2 if self._steps >= WARM_UP_STEPS else WARM_UP_EPISODES):
