@@ -9,6 +9,8 @@ from sb3_cameo.archive import drift
 from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
 from sb3_cameo.archive.verifier import Verifier, loss
 from sb3_cameo.policies.actor import Actor
+from sb3_cameo.policies.masks import apply_masks
+from sb3_cameo.rollouts import Episode
 from sb3_cameo.utility import CVaR, MeanReturn
 
 #: The ticket of the trained policy that ``from_model`` starts from.
@@ -108,6 +110,12 @@ class Candidate:
             self._verdicts.clear()
             self._verdicts[verifier] = known = evidence, loss(lost), span
         return known
+
+    def would_play(self, episode: Episode) -> bool:
+        """Whether it takes every action of this episode."""
+        outputs = self.actor.outputs(self.evidence.weights[None], episode.observations[None, :-1])[0]
+        actions = self.actor.decode(outputs if episode.masks is None else apply_masks(outputs, episode.masks))
+        return np.array_equal(actions, episode.actions)
 
     def extended(self, outcomes: np.ndarray, behaviours: np.ndarray) -> Candidate:
         """This candidate with more episodes."""

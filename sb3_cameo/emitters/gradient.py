@@ -17,7 +17,7 @@ from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.trials import Trial
 
-NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "rose_at", "record")
+NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "rose_at", "record")
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,16 @@ class GradientSettings:
     :param noise: The first scale of the noise on a Box action, before any squashing
     :param trained_noise: That around a trained policy, relative to the spread of its outputs
     :param plain_share: The share of episodes without noise, which the archive is offered: climbing, and spreading
-    :param push: The most weight that being different may have: while no policy is good enough, and once one is
+    :param push: The most weight that being different may have, once some policy is good enough
     :param push_rate: How much that weight changes in an update. It is a Lagrange multiplier on the return.
+    :param averaging: The policies that are offered average the weights of this share of the updates so far, and at
+        most this many. That takes out their jitter, as a decaying step size would if the horizon were known.
     :param lag: While none is good enough, the share of the gap by which a policy may trail the best and be pushed
     :param horizon: The least and the most that 1 / (1 - gamma) may be
     :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
         second is for an env that terminates, where a fall or a goal has to be seen coming.
-    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
+    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways, but
+        learn more slowly, so the first island has none.
     :param pull: How far, in an update, a policy that trails by twice that moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
     :param island_push: The most weight of being different while a later island climbs, to keep it off the known ways
@@ -50,12 +53,11 @@ class GradientSettings:
     noise: float = 0.6
     trained_noise: float = 0.4
     plain_share: tuple[float, float] = (0.06, 0.2)
-    push: tuple[float, float] = (0.12, 0.95)
-    push_rate: float = 0.03
+    push: float = 0.85
+    push_rate: float = 0.06
+    averaging: tuple[float, float] = (0.05, 12)
     lag: float = 0.15
     memory: int = 2000
-    turn: float = 0.1
-    contrast: float = 2.0
     horizon: tuple[float, float] = (20, 200)
     horizon_share: tuple[float, float] = (0.1, 0.25)
     scatter: float = 0.5
@@ -78,7 +80,7 @@ class GradientEmitter(Emitter):
     Trains a ``Population`` by PPO, features extractor included.
 
     Each policy but the first also earns a reward for moving its behaviour away from the others', for as long as its
-    return is enough. Once the set is complete and the population has stopped rising, a new one takes its place.
+    return is enough. Once there is a set, a population that has stopped rising and adding to it makes way for a new one.
     """
 
     name = "gradient"
@@ -89,8 +91,7 @@ class GradientEmitter(Emitter):
         super().__init__(setup)
         # With a table of states, the chains' critic plans, which is quicker.
         self.weight = 1.0 if setup.actor.tabular else self.weight
-        self.reaches = 0.0
-        self.n_islands, self.longest, self.terminates = 0, 0, False
+        self.n_islands, self.n_found, self.longest, self.terminates = 0, 0, 0, False
         self._known = np.zeros((0, 2 * setup.features.observation_width))
         self._start(int(np.clip(setup.settings.n_policies, 2, self.settings.max_size)))
 
@@ -99,7 +100,7 @@ class GradientEmitter(Emitter):
         setup, settings = self.setup, self.settings
         actor = Actor(reshaped(setup.actor.policy, list(settings.net_arch) if setup.any_width else None))
         self.population = population = Population(
-            actor, size, int(self.rng.integers(2**31)), settings.scatter * (setup.trained is None)
+            actor, size, int(self.rng.integers(2**31)), settings.scatter * bool(setup.trained is None and self.n_islands)
         )
         self.ppo = PPO(population, settings.ppo, self.rng)
         population.standardise_by(setup.features.mean, setup.features.scale)
@@ -123,7 +124,6 @@ class GradientEmitter(Emitter):
         #: square of its observations.
         self.push = np.full(size, settings.island_push * bool(self.n_islands))
         self.returns, self.moments = np.full(size, np.nan), np.zeros((size, 2, width))
-        self.headings = _unit(self.rng.standard_normal((size, 2 * width)))
         #: What a policy gains without its noise.
         self.calm = 0.0
         #: The island's steps, those by which its best return last rose, and that return.
@@ -131,6 +131,7 @@ class GradientEmitter(Emitter):
         self._turn = self._plain_turn = 0
         self._plain_credit = 1.0
         self._rollouts: list[Rollout] = []
+        self._average: np.ndarray | None = None
         self._export()
 
     @classmethod
@@ -139,22 +140,25 @@ class GradientEmitter(Emitter):
 
     def _export(self) -> None:
         noise = self.population.log_scale.detach().exp().cpu().numpy()
-        self._frozen = (*self.population.export(), noise)
-        window = np.clip(self.ppo.n_updates / 20, 1, 12)
-        self._plain = self._frozen[1] if window == 1 else self._plain + (self._frozen[1] - self._plain) / np.float32(window)
+        self._frozen = actor, weights, _ = (*self.population.export(), noise)
+        share, most = self.settings.averaging
+        # The layers after an extractor suit only the extractor of their own time.
+        if self._average is None or actor.embeds:
+            self._average = weights
+        self._average = self._average + (weights - self._average) / float(np.clip(share * self.ppo.n_updates, 1, most))
 
     def doubt(self) -> None:
         self._rollouts = []
 
     def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
         (actor, weights, noise), trials = self._frozen, []
+        assert self._average is not None
         for _ in range(n_episodes):
             self._plain_credit += self.settings.plain_share[outlook.spreading_share > 0]
             if self._plain_credit >= 1:
                 self._plain_credit, self._plain_turn = self._plain_credit - 1, (self._plain_turn + 1) % len(weights)
-                trials.append(
-                    Turn(self._plain[self._plain_turn].copy(), actor=actor, owner=self._plain_turn, island=self.n_islands)
-                )
+                plain = self._average[self._plain_turn].copy()
+                trials.append(Turn(plain, actor=actor, owner=self._plain_turn, island=self.n_islands))
             else:
                 self._turn = (self._turn + 1) % len(weights)
                 trials.append(
@@ -174,20 +178,20 @@ class GradientEmitter(Emitter):
             gained = episode.total_reward - cost_weight * episode.cost
             if trial.island != self.n_islands:
                 continue
-            if outlook.now is not None and gained >= outlook.now.level:
-                self.reaches += ((episode.ending == Ending.TERMINATED) - self.reaches) / 16
-            seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
+            rewards = np.column_stack([episode.rewards, np.zeros(len(episode.rewards))])
+            rewards[-1, 0] -= cost_weight * episode.cost
             if trial.noise is not None:
+                seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
                 self._track(owner, gained, seen)
+                rewards[:, 1], noise, push = self._difference(owner, seen), trial.noise, self.push[owner]
             else:
                 self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
-                if self.ppo.likelihood.continuous or np.isnan(self.returns[owner]):
+                if self.ppo.likelihood.continuous:
                     continue
-            rewards = np.column_stack([episode.rewards, self._difference(owner, seen) * (trial.noise is not None)])
-            rewards[-1, 0] -= cost_weight * episode.cost
+                # Noise gets a policy out of a loop that it cannot leave without, so only such an episode shows it.
+                noise, push = self._frozen[2], 0
             outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
-            noise = self._frozen[2] if trial.noise is None else trial.noise
-            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, self.push[owner] * (trial.noise is not None)))
+            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, push))
         n_new = sum(len(rollout.rewards) for rollout in self._rollouts)
         if n_new >= np.clip(self.settings.batch_share * self.n_steps, *self.settings.batch):
             rollouts, self._rollouts, self.n_steps = self._rollouts, [], self.n_steps + n_new
@@ -199,7 +203,6 @@ class GradientEmitter(Emitter):
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )
             self._adjust_push(outlook)
-            self._steer()
             self._export()
             self._review(outlook)
 
@@ -212,57 +215,43 @@ class GradientEmitter(Emitter):
         self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
 
     def _review(self, outlook: Outlook) -> None:
-        """Note the ways that are known, and start another island once this one has long stopped rising."""
-        if (best := np.nanmax(self.returns)) > self.record + self.settings.lag * outlook.archive.gap / 4:
+        """Note the ways that are known, and start another island once this one has long stopped paying."""
+        if (best := np.fmax.reduce(self.returns)) > self.record + self.settings.lag * outlook.archive.gap / 4:
             self.record, self.rose_at = best, self.n_steps
         if (now := outlook.now) is None or not len(now.members):
             return
         if self.setup.settings.behaviour is None and not self.setup.actor.indexed:
             rows = order_members(now, "diverse", len(self.push), guarded=False)
             self._known = now.positions.behaviours[rows] * now.positions.scale
-        if (
-            len(now.members) >= self.setup.settings.n_policies
-            and self.n_steps > 1.5 * self.rose_at + self.settings.grace
-        ):
+        if self.n_found < (n_found := min(int(now.distinct.sum()), self.setup.settings.n_policies)):
+            self.n_found, self.rose_at = n_found, max(self.rose_at, self.n_steps * (n_found < len(self.push)))
+        if outlook.at_ease and self.n_steps > 1.5 * self.rose_at + self.settings.grace:
             self.n_islands += 1
             self._start(len(self.push))
 
-    def _positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each policy's mean observation, its scaled spreads, and their unit."""
-        known, means = ~np.isnan(self.returns), self.moments[:, 0]
-        variances = np.maximum(self.moments[:, 1] - np.square(means), 0)
-        unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
-        return means, np.sqrt(variances) / unit, unit
-
-    def _steer(self) -> None:
-        """Turn each policy's heading a little away from the others and the set, the nearest most."""
-        means, spreads, unit = self._positions()
-        points = np.hstack([means / unit, spreads])
-        offsets = points[:, None] - np.vstack([points[~np.isnan(self.returns)], self._known / np.tile(unit, 2)])
-        forces = (offsets / (np.square(offsets).sum(2, keepdims=True) + 1e-4) ** 2).sum(1)
-        self.headings = _unit(self.headings + self.settings.turn * _unit(forces))
-
     def _difference(self, owner: int, seen: np.ndarray) -> np.ndarray:
         """How far each step moves a policy's means and spreads from the others' and the set's, the nearest most."""
-        means, spreads, unit = self._positions()
-        on_means, on_spreads = np.split(self.headings[owner], 2)
+        known = ~np.isnan(self.returns)
+        means, squares = self.moments[:, 0], self.moments[:, 1]
+        variances = np.maximum(squares - np.square(means), 0)
+        unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
+        spreads = np.sqrt(variances) / unit
+        points = np.hstack([means / unit, spreads])
+        offsets = points[owner] - np.vstack([points[known], self._known / np.tile(unit, 2)])
+        force = (offsets / (np.square(offsets).sum(1, keepdims=True) + 1e-4) ** 2).sum(0)
+        on_means, on_spreads = np.split(force / (np.linalg.norm(force) + 1e-30), 2)
         # Both terms average to zero, so that ending an episode early or late gains nothing.
         deviations = ((seen - means[owner]) / unit).clip(-5, 5)
         widening = (np.square(deviations) - np.square(spreads[owner])) / (2 * np.maximum(spreads[owner], 0.5))
-        gains = deviations @ on_means + widening @ on_spreads
-        return -np.logaddexp(0, -self.settings.contrast * gains / (self.size_of_gains(gains))) if self.reaches > 0.5 else gains
-
-    def size_of_gains(self, gains):
-        self.gs = getattr(self, "gs", 1.0) * 0.99 + 0.01 * np.abs(gains).mean()
-        return self.gs + 1e-9
+        return deviations @ on_means + widening @ on_spreads
 
     def _adjust_push(self, outlook: Outlook) -> None:
         settings, returns = self.settings, np.nan_to_num(self.returns + max(self.calm, 0), nan=-np.inf)
         best, enough = returns.max(), outlook.enough
         arrived = outlook.spreading_share > 0 and best >= enough
         bar = enough if arrived else best - settings.lag * outlook.archive.gap
-        most = settings.push[1] if arrived else settings.island_push if self.n_islands else settings.push[0]
-        changes = np.where(returns >= bar, 1, -1) * settings.push_rate * (2.5 if arrived else 1)
+        most = settings.push if arrived else settings.island_push * bool(self.n_islands)
+        changes = np.where(returns >= bar, settings.push_rate, -settings.push_rate)
         self.push = (self.push + changes).clip(0, most)
         self.push[0] = 0
         behind = np.isfinite(returns) & (returns < min(bar, best - 2 * settings.lag * outlook.archive.gap))
@@ -281,11 +270,8 @@ class GradientEmitter(Emitter):
         self.push, self.returns, self.moments = state["push"], state["returns"], state["moments"]
         vars(self).update({name: state[name].item() for name in NUMBERS})
         self.ppo.load_state_dict(state["ppo"])
+        self._average = None
         self._export()
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
 
 
 def _own_copy(episode: Episode) -> Episode:

@@ -6,10 +6,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_cameo.policies.masks import apply_masks
 from sb3_cameo.policies.spaces import choices, squashing
 
 # Beyond this, float32 cannot tell one input of tanh from another.
 MAX_UNSQUASHED = 6.0
+# The size of the logit of an action that a mask rules out. It is finite, so that gradients are.
+FORBIDDEN = 1e4
 
 
 class Likelihood:
@@ -40,16 +43,24 @@ class Likelihood:
         sides = (outputs >= self._high).astype(np.float32) - (outputs <= self._low)
         return np.hstack([outputs.clip(self._low, self._high), sides], dtype=np.float32)
 
-    def log_prob(self, outputs: th.Tensor, log_scale: th.Tensor, samples: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The log probability of each row's sample, and the mean entropy of a choice."""
+    def excess(self, outputs: th.Tensor, limit: float) -> th.Tensor:
+        """The mean square by which the outputs that go through tanh exceed this size."""
+        return (outputs * outputs.new_tensor(self._squashed)).abs().sub(limit).relu().square().mean()
+
+    def log_prob(
+        self, outputs: th.Tensor, log_scale: th.Tensor, samples: th.Tensor, masks: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """The log probability of each row's sample, and the mean entropy of a coordinate, up to a constant."""
         if self.continuous:
             values, sides = samples.chunk(2, 1)
             errors = (outputs - values) * th.exp(-log_scale)
             log_probs = -0.5 * errors.square() - log_scale - 0.5 * math.log(2 * math.pi)
             if sides.any():
                 log_probs = th.where(sides == 0, log_probs, th.special.log_ndtr(sides * errors))
-            return log_probs.sum(1), th.zeros(())
+            return log_probs.sum(1), log_scale.mean()
         logits = outputs * th.exp(-log_scale.detach())
+        if masks is not None:
+            logits = apply_masks(logits, masks, FORBIDDEN)
         if isinstance(self.space, spaces.MultiBinary):
             entropy = th.nn.functional.binary_cross_entropy_with_logits(logits, logits.sigmoid())
             return th.nn.functional.logsigmoid(samples * logits).sum(1), entropy

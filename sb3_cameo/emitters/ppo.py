@@ -21,7 +21,10 @@ class PPOSettings:
 
     :param n_epochs: With ``n_minibatches``, few and large, since a torch call costs more than its arithmetic
     :param learning_rate: The largest. The horizon is unknown, so the step size follows ``target_kl`` in its place.
-    :param ent_coef: For choices only. It keeps a sparse reward findable.
+    :param ent_coef: For a choice, where it keeps a sparse reward findable, and for a Box, whose noise would otherwise
+        fade before a gait is found
+    :param saturation: The outputs beyond which squashing hides the noise, and the weight of a penalty on them
+    :param refresh: Epochs between estimates of the advantages, which improve with the critic (Andrychowicz et al., 2021)
     :param critic_first: Updates of the critic alone, before a trained policy is changed
     """
 
@@ -33,14 +36,10 @@ class PPOSettings:
     learning_rate: float = 3e-3
     target_kl: float = 0.04
     max_grad_norm: float = 1.0
-    ent_coef: float = 0.005
-    critic_first: int = 4
-    own_rate: float = 10.0
-    push_ent: float = 0.03
+    ent_coef: tuple[float, float] = (0.005, 0.02)
+    saturation: tuple[float, float] = (1.5, 0.1)
     refresh: int = 2
-    bounds: float = 0.1
-    box_ent: float = 0.02
-    critic_lr: float = 3e-3
+    critic_first: int = 4
 
 
 class Rollout(NamedTuple):
@@ -76,43 +75,43 @@ class PPO:
     def optimizer(self) -> th.optim.Adam:
         """Made when first needed, since that takes torch a second."""
         named = dict(self.population.named_parameters())
-        groups = [[value for name, value in named.items() if name.startswith("critic") + 2 * name.startswith("own") == part] for part in (0, 1, 2)]
+        groups = [[value for name, value in named.items() if name.startswith("critic") == part] for part in (0, 1)]
         return th.optim.Adam([{"params": group} for group in groups], self.settings.learning_rate, eps=1e-5, fused=True)
 
     def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False) -> None:
         """Learn from a batch of episodes, with this discount."""
         population, settings, device = self.population, self.settings, self.population.mean.device
         lengths = np.array([len(rollout.rewards) for rollout in rollouts])
+        ends = (lengths + 1).cumsum()
         inputs = population.prepare(np.concatenate([rollout.episode.observations for rollout in rollouts]))
         owners = th.eye(population.size, device=device)[np.repeat([each.owner for each in rollouts], lengths + 1)]
         push = np.repeat([rollout.push for rollout in rollouts], lengths)
 
-        self._push = push.mean()
-
-        def estimate(first: bool) -> tuple[th.Tensor, th.Tensor]:
-            with th.no_grad():
-                parts = zip(inputs.split(1024), owners.split(1024), strict=True)
-                values = th.cat([population(*part)[1] for part in parts]).cpu().numpy()
-            advantages, targets = self._advantages(rollouts, np.split(values, (lengths + 1).cumsum()[:-1]), gamma, first)
+        @th.no_grad()
+        def estimate(rate: float) -> tuple[th.Tensor, th.Tensor]:
+            parts = zip(inputs.split(1024), owners.split(1024), strict=True)
+            values = np.split(th.cat([population(*part)[1] for part in parts]).cpu().numpy(), ends[:-1])
+            advantages, targets = self._advantages(rollouts, values, gamma, rate)
             return tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
 
         def tensor(array: np.ndarray) -> th.Tensor:
             return th.as_tensor(array, dtype=th.float32 if array.dtype.kind == "f" else None, device=device)
 
-        acted = np.delete(np.arange(len(inputs)), (lengths + 1).cumsum() - 1)
+        acted = np.delete(np.arange(len(inputs)), ends - 1)
         samples = tensor(self.likelihood.samples(np.concatenate([each.episode.actions for each in rollouts])))
         log_scales = tensor(np.log([rollout.noise for rollout in rollouts]).repeat(lengths, 0))
-        old = self.likelihood.log_prob(tensor(np.concatenate([each.outputs for each in rollouts])), log_scales, samples)
-        columns = (inputs[acted], owners[acted], samples, old[0])
+        outputs, masks = tensor(np.concatenate([each.outputs for each in rollouts])), []
+        if rollouts[0].episode.masks is not None:
+            masks = [tensor(np.concatenate([each.episode.masks for each in rollouts]))]
+        old = self.likelihood.log_prob(outputs, log_scales, samples, *masks)[0]
+        fixed = (inputs[acted], owners[acted], samples, old, *masks)
         n_minibatches = int(np.clip(len(acted) // settings.min_minibatch, 1, settings.n_minibatches))
         self.optimizer.param_groups[0]["lr"] = 0 if critic_only else self.learning_rate
-        self.optimizer.param_groups[1]["lr"] = settings.critic_lr
-        self.optimizer.param_groups[2]["lr"] = self.optimizer.param_groups[0]["lr"] * settings.own_rate
         divergences = []
         with th.enable_grad():
             for epoch in range(settings.n_epochs):
                 if epoch % settings.refresh == 0:
-                    columns = (*columns[:4], *estimate(epoch == 0))
+                    columns = (*estimate(0 if epoch else max(1 / (1 + self.n_updates), 0.1)), *fixed)
                 order = th.as_tensor(self.rng.permutation(len(acted)))
                 batches = zip(*(column[order].tensor_split(n_minibatches) for column in columns), strict=True)
                 divergences.append(np.mean([self._step(*batch) for batch in batches]))
@@ -126,9 +125,9 @@ class PPO:
         self.n_updates += 1
 
     def _advantages(
-        self, rollouts: Sequence[Rollout], values: list[np.ndarray], gamma: float, first: bool
+        self, rollouts: Sequence[Rollout], values: list[np.ndarray], gamma: float, rate: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Standardised generalised advantages, and the critic's targets."""
+        """Standardised generalised advantages, and the critic's targets, whose units move by ``rate``."""
         centre, scale = self.value_units
         decay, advantages, targets = gamma * self.settings.gae_lambda, [], []
         for rollout, standard in zip(rollouts, values, strict=True):
@@ -139,7 +138,6 @@ class PPO:
             advantages.append(np.array(sums).T[::-1])
             targets.append(advantages[-1] + worth[:-1])
         joined, wanted = np.concatenate(advantages), np.concatenate(targets)
-        rate = max(1 / (1 + self.n_updates), 0.1) * first
         self._change_units(
             centre + rate * (wanted.mean(0) - centre),
             np.sqrt((1 - rate) * scale**2 + rate * (wanted.var(0) + (1 - rate) * (wanted.mean(0) - centre) ** 2)),
@@ -159,19 +157,17 @@ class PPO:
 
     def _step(self, *batch: th.Tensor) -> float:
         """One step of the optimiser. Returns how far the policies have moved from those that acted."""
-        (inputs, owners, samples, old, advantages, targets), settings = batch, self.settings
+        (advantages, targets, inputs, owners, samples, old, *masks), settings = batch, self.settings
         outputs, values = self.population(inputs, owners)
-        log_probs, entropy = self.likelihood.log_prob(outputs, self.population.log_scale, samples)
-        self.entropy = float(entropy.detach())
+        log_probs, entropy = self.likelihood.log_prob(outputs, self.population.log_scale, samples, *masks)
         ratios = (log_ratios := (log_probs - old).clamp(-10, 10)).exp()
         clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
         gain = th.minimum(ratios * advantages, clipped * advantages).mean()
+        gain = gain + settings.ent_coef[self.likelihood.continuous] * entropy
         if self.likelihood.continuous:
-            gain = gain + settings.box_ent * self.population.log_scale.mean()
-            if settings.bounds:
-                gain = gain - settings.bounds * (outputs.abs() - 1.5).relu().square().mean()
+            gain = gain - settings.saturation[1] * self.likelihood.excess(outputs, settings.saturation[0])
         self.optimizer.zero_grad()
-        (th.nn.functional.mse_loss(values, targets) - gain - (settings.ent_coef + settings.push_ent * self._push) * entropy).backward()
+        (th.nn.functional.mse_loss(values, targets) - gain).backward()
         th.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True)
         self.optimizer.step()
         return float((ratios.detach() - 1 - log_ratios.detach()).mean())

@@ -19,7 +19,9 @@ class Shares:
     Steps for each purpose, for one step of search. What cannot be used goes to the others.
 
     :param tests_while_climbing: Few, since margin makes tests cheap
-    :param tests_when_due: Once the first policies are cheap, or climbing has stopped making them cheaper
+    :param tests_when_due: Once the first policies are cheap beside the steps so far
+    :param tests_when_dear: If they are not, and the best return has stopped rising: for the first, and for the others,
+        whose margin the search may still widen
     :param tests_after: Once there are ``n_policies``
     :param pilots: For each step of tests, or of search while the best candidate has too few episodes to lead
     :param least_pilots: Otherwise, at least this for one of search
@@ -32,6 +34,7 @@ class Shares:
 
     tests_while_climbing: float = 0.1
     tests_when_due: float = 9.0
+    tests_when_dear: tuple[float, float] = (3.0, 0.5)
     tests_after: float = 1.0
     pilots: float = 0.25
     least_pilots: float = 0.06
@@ -134,10 +137,10 @@ class Scheduler:
             cost = plan.next_members[2] if len(plan.next_members[0]) else plan.usual_cost
             if missing <= 0:
                 tests = shares.tests_after if outlook.spreading_share else tests
-            elif cost * missing <= steps / 2 * bool(outlook.spreading_share) or (
-                outlook.progress.settled() and cost <= 4 * steps
-            ):
+            elif cost * missing <= steps / 2 * bool(outlook.spreading_share):
                 tests = shares.tests_when_due if outlook.goal_met is not False or outlook.spreading_share > 0.3 else 1
+            elif outlook.progress.settled() and cost <= 4 * steps:
+                tests = shares.tests_when_dear[bool(len(plan.now.members))]
         weights = {name: self._weight(name, outlook) for name in self.emitters}
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
         if plan is not None and plan.overdue:

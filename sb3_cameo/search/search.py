@@ -334,7 +334,7 @@ class Search:
             return self.forget_episodes()
         if BASELINE in ended or archive.random.error == np.inf:
             archive.random = self.baseline.play(self.settings.utility)
-        archive.offer([self._candidate(account, trial) for account, trial in found if _is_candidate(account, trial)])
+        archive.offer([self._candidate(account, trial) for account, trial in found if self._is_candidate(account, trial)])
         archive.settle(prune=True)
         if (now := archive.standings) is not None:
             self.doubted &= archive.candidates.keys()
@@ -345,6 +345,15 @@ class Search:
             self.progress.update(now, step)
         n_steps = sum(trial.steps for trial in everyone)
         self.scheduler.update(replace(outlook), self._current_plan(), n_steps)
+
+    def _is_candidate(self, account: str, trial: Trial) -> bool:
+        whole = all(episode.ending != Ending.ABANDONED for episode in trial.episodes)
+        if not whole or trial.noise is not None or account in (BASELINE, PROBES):
+            return False
+        if (now := self.standings) is None or not 0 < len(now.members) < self.settings.n_policies or account == USER:
+            return True
+        # Where starts vary, it takes hundreds of episodes to see that a policy is a copy, and its actions show it now.
+        return not any(now.candidates[row].would_play(trial.episodes[0].episode) for row in now.members.tolist())
 
     def _candidate(self, source: str, trial: Trial) -> Candidate:
         evidence, utility = trial.evidence, self.settings.utility
@@ -369,8 +378,3 @@ def _evidence(ticket: int, trial: Trial) -> Evidence:
     first, *rest = trial.episodes
     evidence = first_evidence(ticket, trial.weights, first)
     return evidence.extended(*_columns(rest)) if rest else evidence
-
-
-def _is_candidate(account: str, trial: Trial) -> bool:
-    whole = all(episode.ending != Ending.ABANDONED for episode in trial.episodes)
-    return whole and trial.noise is None and account not in (BASELINE, PROBES)
