@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -84,6 +84,8 @@ class CAMEO(BaseAlgorithm):
         an id or a factory as ``env``. With 0, episodes run in this process.
     :param utility: What to maximise: ``MeanReturn()`` by default, ``CVaR()``, ``MeanMinusSpread()`` or ``ExpReturn()``
     :param cost: A key of ``info``, or a function of ``info``, that gives a cost or failure signal at each step
+    :param cost_limit: The highest mean ``cost`` of an episode that a policy may have, where ``cost`` is by default
+        ``"cost"``; or a dict of such limits, by key of ``info``
     :param action_masks: ``"auto"`` obeys the env's ``action_masks()`` if it has that method, ``"info"`` obeys
         ``info["action_mask"]``, and False neither
     :param behaviour: A function from an ``Episode`` to the numbers in which policies should differ
@@ -127,6 +129,7 @@ class CAMEO(BaseAlgorithm):
         n_workers: int = 0,
         utility: MeanReturn | None = None,
         cost: Cost | None = None,
+        cost_limit: float | Mapping[str, float] | None = None,
         action_masks: MaskSetting = "auto",
         behaviour: Descriptor | None = None,
         measures: Wanted = None,
@@ -171,7 +174,9 @@ class CAMEO(BaseAlgorithm):
             self.policy_kwargs = {name: value for name, value in self.policy_kwargs.items() if name not in unused}
         self.target_return, self.tolerance, self.n_chains = target_return, tolerance, n_chains
         self.temperature, self.curiosity, self.max_episode_steps = temperature, curiosity, max_episode_steps
-        self.utility, self.cost, self.behaviour = utility, cost, behaviour
+        if cost is None and not isinstance(cost_limit, Mapping | None):
+            cost = "cost"
+        self.utility, self.cost, self.cost_limit, self.behaviour = utility, cost, cost_limit, behaviour
         self.prior, self.moves, self.bootstrap, self.n_workers = prior, moves, bootstrap, n_workers
         self.rehearsal, self.n_policies, self.emitters = rehearsal, n_policies, emitters
         self.action_masks = action_masks
@@ -331,6 +336,7 @@ class CAMEO(BaseAlgorithm):
     def _tell(self, episodes: Sequence[Summary], runner: Runner) -> None:
         self._cost_missing &= runner.cost_missing
         self._seen_keys = sorted({*self._seen_keys, *set(measured_keys(self._search)) - runner.missing_keys})
+        self._check_limited_keys()
         warming_up = self._search.archive is None
         if warming_up:
             self._frozen_statistics = normalization.snapshot(self.env)
@@ -338,6 +344,15 @@ class CAMEO(BaseAlgorithm):
         if warming_up:
             self._freeze_statistics()
         self._show_best()
+
+    def _check_limited_keys(self) -> None:
+        """Every policy would keep a limit on a misspelled key, so no test goes on until the key has been seen."""
+        unseen = [key or self.cost for key in self._missing() if key in self._search.settings.limits]
+        if unseen and (archive := self._search.archive) and any(each.n_pilot for each in archive.candidates.values()):
+            raise ValueError(
+                f"cost_limit applies to {unseen}, which no step's info has held. Check the spelling. If the env gives "
+                "a key only rarely, let it give 0 otherwise, or pass cost=lambda info: info.get(key, 0)."
+            )
 
     def _reason_to_stop(self, began_at: int) -> str | None:
         search = self._search

@@ -72,6 +72,8 @@ def choose(
             advice += " sample_policies(verified=False) gives the best candidates so far."
             if (target := search.settings.target_return) is not None:
                 raise ValueError(f"No policy is verified to reach target_return={target:g}. {advice}")
+            if search.settings.limits:
+                raise ValueError(f"No policy is verified to keep cost_limit={search.settings.cost_limit}. {advice}")
         found = "draws after burn-in" if select == "chain" else "verified policies" if verified else "candidates"
         asked = "" if n is None else f", fewer than the {n} asked for"
         warnings.warn(f"There are {len(chosen)} {found}{asked}. {advice}", stacklevel=3)

@@ -35,8 +35,6 @@ def discard_replaced(saved: dict[str, Any], changed: set[str], kwargs: dict[str,
             "behaviour cannot be changed on loading: the saved set was described by the old one. "
             "If it is the same function, pass it in custom_objects."
         )
-    if "measures" in changed and "archive" in saved:
-        raise ValueError("measures cannot be changed on loading, since the saved episodes lack them. Use profile().")
     if "curiosity" in changed or not isinstance(kwargs.get("curiosity"), str | None):
         # Formats 1 and 2 keep it with the chains.
         saved.get("chains", saved).pop("curiosity", None)

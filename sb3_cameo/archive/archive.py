@@ -11,6 +11,7 @@ from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.candidate import Candidate
 from sb3_cameo.archive.distance import STILL_BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
+from sb3_cameo.archive.limits import Limits
 from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.starts import StartEffect
 from sb3_cameo.archive.verifier import Verifier
@@ -30,7 +31,7 @@ class Experience:
     What the run has shown of the env, beyond the candidates that remain.
 
     :param floor: The worst return of any episode, less its weighted cost; likewise ``ceiling``
-    :param ranges: The lowest and the highest raw return, and the same of the cost
+    :param ranges: The lowest and the highest raw return, and the same of the cost and of each measure
     :param lost: What the nominees that are gone have lost
     :param n_repeats: Episodes that repeated their policy's first return exactly
     :param varied: Whether any did not
@@ -59,13 +60,22 @@ class Archive:
     :param target: The user's ``target_return``; likewise ``tolerance`` and ``utility``
     :param behaviours: The behaviour descriptor
     :param capacity: Most members
+    :param limits: The user's limits on costs
     """
 
     def __init__(
-        self, target: float | None, tolerance: float, utility: MeanReturn, behaviours: Behaviours, capacity: int
+        self,
+        target: float | None,
+        tolerance: float,
+        utility: MeanReturn,
+        behaviours: Behaviours,
+        capacity: int,
+        limits: Limits | None = None,
     ):
         self.target, self.tolerance, self.utility = target, tolerance, utility
-        self.behaviours, self.capacity = behaviours, capacity
+        self.behaviours, self.capacity, self._limits = behaviours, capacity, limits or Limits()
+        #: The columns of an outcome that have a limit.
+        self.limited = self._limits.columns
         self.start_effect = StartEffect(behaviours.features)
         self.candidates: dict[int, Candidate] = {}
         #: The tickets of the winning nominees that have been shown to differ from each other.
@@ -75,6 +85,14 @@ class Archive:
         #: The level where there is no target, and the distance from the best policy down to random ones.
         self.level, self.gap = math.inf, 0.0
         self._unplaced: set[int] = set()
+
+    @property
+    def limits(self) -> Limits:
+        """The limits, with what the run has seen."""
+        limits = self._limits.after(self.experience.ranges, not self.experience.varied)
+        # Keeping an equal object keeps what it has worked out.
+        self._limits = self._limits if limits == self._limits else limits
+        return self._limits
 
     def witness(self, returns: np.ndarray, costs: np.ndarray, *measures: np.ndarray) -> None:
         """Note the returns and costs of any episodes, since the test allows for a loss as large as the worst."""
@@ -114,7 +132,7 @@ class Archive:
         self.candidates[ticket] = new = old.extended(outcomes, behaviours)
         self._unplaced.add(ticket)
         seen, returns = self.experience, new.returns
-        seen.varied |= bool(np.ptp(returns) > 1e-9 * np.abs(returns).max())
+        seen.varied |= any(np.ptp(values) > 1e-9 * np.abs(values).max() for values in new.tested)
         seen.n_repeats += 0 if seen.varied else min(len(outcomes), len(returns) - 1)
         # Only a good policy shows how much the behaviour of a good policy varies.
         if (n := len(returns)) > 1 and (not seen.n_compared or self.standings is None or self._is_good(new)):
@@ -124,7 +142,7 @@ class Archive:
             rate = len(outcomes) / min(seen.n_compared, COVARIANCE_MEMORY + len(outcomes))
             covariance = deviations.T @ deviations * n / (n - 1) / len(outcomes) if deviations.any() else 0
             seen.covariance = (1 - rate) * seen.covariance + rate * covariance
-        return drift.has_changed(returns)
+        return any(map(drift.has_changed, new.tested))
 
     def _is_good(self, candidate: Candidate) -> bool:
         return self.standings is not None and candidate.summary[1] >= self.standings.level
@@ -170,13 +188,13 @@ class Archive:
 
     def _stand(self) -> Standings:
         seen = self.experience
-        estimates = Estimates(list(self.candidates.values()), seen.variance, seen.history)
+        estimates = Estimates(list(self.candidates.values()), seen.variance, seen.history, self.limits)
         seen.variance, self.gap = estimates.pooled, estimates.gap(self.random)
         level = estimates.level(self.tolerance, self.random)
         if not abs(level - self.level) <= LEVEL_STEP * self.tolerance * self.gap * seen.varied:
             self.level = level
         positions = Positions(estimates, self.behaviours, seen.covariance, self.gap)
-        open_ = self.target is not None or estimates.beats(self.random)
+        open_ = (self.target is not None or estimates.beats(self.random)) and estimates.any_feasible
         return Standings(estimates, positions, self.verifier(estimates), self.distinct, seen.lost, open_)
 
     def _place(self, now: Standings) -> bool:

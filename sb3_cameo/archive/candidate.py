@@ -1,5 +1,6 @@
 """A policy in the archive."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from sb3_cameo.archive import drift
 from sb3_cameo.archive.evidence import COST, GROSS, LENGTH, Evidence
+from sb3_cameo.archive.limits import Limits
 from sb3_cameo.archive.verifier import Verifier, loss
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.masks import apply_masks
@@ -45,6 +47,7 @@ class Candidate:
     :param n_pilot: The episodes before its test, or None if that has not begun
     :param level: The level when its test began
     :param veteran: Whether it was a member, and is owed a new verdict
+    :param limited: The columns of its outcomes that have a limit
     """
 
     evidence: Evidence
@@ -58,7 +61,8 @@ class Candidate:
     level: float = np.inf
     veteran: bool = False
     inherited: Inherited | None = None
-    _verdicts: dict[Verifier, tuple[float, float, float]] = field(default_factory=dict, init=False)
+    limited: Sequence[int] = ()
+    _verdicts: dict[Hashable, tuple[float, float, float]] = field(default_factory=dict, init=False)
 
     @property
     def ticket(self) -> int:
@@ -70,10 +74,22 @@ class Candidate:
         """Each episode's return, less its weighted cost."""
         return self.evidence.net_returns(self.utility.cost_weight)
 
+    @property
+    def tested(self) -> list[np.ndarray]:
+        """What its verdict rests on: its returns, and each limited cost."""
+        return [self.returns, *(self.evidence.outcomes[:, column] for column in self.limited)]
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        """Rows of the mean, the summed squared deviations and the highest, of each limited cost."""
+        if not len(self.returns):
+            return np.zeros((3, len(self.limited)))
+        return np.array([(*_mean_and_squares(values), values.max()) for values in self.tested[1:]]).T
+
     @cached_property
     def streak(self) -> int:
         """How many of its last episodes were unlike all those before."""
-        return drift.streak(self.returns)
+        return max(map(drift.streak, self.tested))
 
     @cached_property
     def summary(self) -> np.ndarray:
@@ -97,18 +113,20 @@ class Candidate:
             ]
         )
 
-    def verdict(self, verifier: Verifier) -> tuple[float, float, float]:
+    def verdict(self, verifier: Verifier, limits: Limits) -> tuple[float, float, float]:
         """Its evidence, what it has lost, and the verifier's ``span`` for it."""
-        if (known := self._verdicts.get(verifier)) is None:
+        if (known := self._verdicts.get(key := (verifier, limits.verifiers))) is None:
             evidence = lost = 0.0
             if self.n_pilot is not None:
                 evidence = lost = verifier.evidence(self.returns, self.n_pilot)
                 if evidence <= 0 and self.level < verifier.level:
                     # It is not to blame for a level that has risen.
                     lost = replace(verifier, level=self.level).evidence(self.returns, self.n_pilot)
+                kept = limits.evidence(self.evidence.outcomes, self.n_pilot)
+                evidence, lost = min(evidence, kept), min(lost, kept)
             span = verifier.span(self.returns if len(self.returns) else np.array([self.promise]))
             self._verdicts.clear()
-            self._verdicts[verifier] = known = evidence, loss(lost), span
+            self._verdicts[key] = known = evidence, loss(lost), span
         return known
 
     def would_play(self, episode: Episode) -> bool:
@@ -127,9 +145,8 @@ class Candidate:
     def reset(self, veteran: bool) -> Candidate:
         """The same policy with its episodes forgotten."""
         promise, veteran = float(self.summary[1]), veteran or self.veteran
-        return Candidate(
-            self.evidence.emptied(), self.actor, self.utility, self.source, promise, self.length, veteran=veteran
-        )
+        found = (self.evidence.emptied(), self.actor, self.utility, self.source, promise, self.length)
+        return Candidate(*found, veteran=veteran, limited=self.limited)
 
 
 def _mean_and_squares(values: np.ndarray) -> tuple[float, float]:

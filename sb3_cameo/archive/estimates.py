@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sb3_cameo.archive.candidate import ANCHOR, Candidate
+from sb3_cameo.archive.limits import Limits
 from sb3_cameo.utility import CVaR
 
 # Fresh episodes before a candidate can lead.
@@ -43,10 +44,11 @@ class Estimates:
     :param candidates: At least one
     :param variance: The variance of a return, for use until some candidate has two episodes
     :param history: For each candidate that is gone: its median return, its episodes, and their summed shortfall from it
+    :param limits: A candidate that seems to break them has a penalty in its ``mean``, and leads only if all do
     """
 
-    def __init__(self, candidates: Sequence[Candidate], variance: float, history: np.ndarray):
-        self.candidates = candidates
+    def __init__(self, candidates: Sequence[Candidate], variance: float, history: np.ndarray, limits: Limits):
+        self.candidates, self.limits = candidates, limits
         self.tickets = np.array([candidate.ticket for candidate in candidates])
         columns = np.concatenate([each.summary for each in candidates]).reshape(len(candidates), -1).T.copy()
         self.count, self.mean, squares, self.worst, self.length, self.gross = columns[:6]
@@ -63,12 +65,31 @@ class Estimates:
         # Many have a few episodes, so one of them is bound to be very lucky.
         doubt = CLEAR + MIN_EPISODES / np.sqrt(self.divisor)
         self._low = np.where(self.count >= MIN_EPISODES, self.mean - doubt * self.error, -np.inf)
+        if limits:
+            self._penalise()
         self.sources = np.array([candidate.source for candidate in candidates])
         #: The candidate with the highest lower bound, if any has enough episodes; and that of each source.
         self.leader = self._leader(np.ones(len(candidates), bool))
         self.leaders = {name: self._leader(self.sources == name) for name in sorted(set(self.sources.tolist()))}
         self.best_mean = -math.inf if self.leader is None else float(self.mean[self.leader])
         self.anchor = int(found[0]) if len(found := np.flatnonzero(self.tickets == ANCHOR)) else None
+
+    def _penalise(self) -> None:
+        limits, run = self.limits, self.count > 0
+        self.costs, squares, self.highest_costs = np.array([each.costs for each in self.candidates]).transpose(1, 0, 2)
+        degrees = self.divisor[:, None] - 1
+        self.cost_variances = (squares + BORROWED * squares.sum(0) / max(degrees.sum(), 1)) / (degrees + BORROWED)
+        self.cost_errors = np.sqrt(self.cost_variances / self.divisor[:, None])
+        self._feasible = limits.excess(self.costs) == 0
+        # A promise has had its penalty, and a pilot has the benefit of the doubt.
+        self.mean = self.mean - run * limits.penalty(self.costs - self.cost_errors * ~self.nominated[:, None] / 2)
+        self._low -= limits.penalty(self.costs + CLEAR * self.cost_errors)
+        self._low -= ~self._feasible * 2 * np.ptp(np.append(self._low[np.isfinite(self._low)], self.mean))
+
+    @property
+    def any_feasible(self) -> bool:
+        """Whether some candidate seems to keep the limits."""
+        return not self.limits or bool((self._feasible & (self.count >= MIN_EPISODES)).any())
 
     def _leader(self, among: np.ndarray) -> int | None:
         index = int(np.where(among, self._low, -np.inf).argmax())
@@ -91,8 +112,8 @@ class Estimates:
 
     @cached_property
     def reference(self) -> int | None:
-        """What a level without a target is relative to: the trained policy, or the leader net of hidden losses."""
-        if self.anchor is None:
+        """What a level without a target is relative to: the leader net of hidden losses, or else a trained policy."""
+        if self.anchor is None or self.limits:
             return None if self.leader is None else int((self._low - self.hidden_losses).argmax())
         return self.anchor if self.count[self.anchor] >= MIN_EPISODES else None
 

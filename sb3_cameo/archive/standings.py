@@ -44,7 +44,7 @@ class Standings:
     ):
         self.estimates, self.positions, self.verifier, self.open = estimates, positions, verifier, open_
         self.candidates, self.level = estimates.candidates, verifier.level
-        verdicts = np.array([candidate.verdict(verifier) for candidate in self.candidates])
+        verdicts = np.array([candidate.verdict(verifier, estimates.limits) for candidate in self.candidates])
         self.evidence, self.lost, self._spans = verdicts.T
         self.losses = lost + float(self.lost.sum())
         self.margin = estimates.mean - self.level
@@ -86,6 +86,10 @@ class Standings:
         # A loss that is half the usual one means that half of those like it are sound.
         usual = np.quantile(estimates.hidden_losses, 0.8)
         growth = self.verifier.growth(hoped - self.level, estimates.variance, self._spans, estimates.worst)
+        if limits := estimates.limits:
+            costs = estimates.costs + np.where(estimates.nominated, 0.5, -0.5)[:, None] * estimates.cost_errors
+            rates = limits.growth(costs, estimates.cost_variances, estimates.highest_costs)
+            growth = np.where(estimates.count > 0, np.minimum(growth, rates), growth)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             prices = np.where(estimates.count < MAX_EPISODES, estimates.length / np.maximum(growth, 0.0), np.inf)
             return prices / np.fmax(

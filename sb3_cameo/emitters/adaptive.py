@@ -97,6 +97,7 @@ class AdaptiveChains(Chains):
     def _adapt(self, outlook: Outlook) -> None:
         """Set the temperatures and the chains' roles, and credit each move for what the archive has taken."""
         self.standings = now = outlook.now
+        self.limits = outlook.archive.limits
         scores = [self.score(state, self.spread) for state in self.states if state is not None]
         self.spread = score_spread(np.concatenate([outlook.random_returns[:32], scores]))
         self.noise, self._good, self._enough = np.nan, np.zeros(0, int), outlook.enough

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_cameo.archive.evidence import LENGTH, Evidence, pack_evidence, unpack_evidence
+from sb3_cameo.archive.limits import Limits
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.offspring import offspring
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
@@ -85,6 +86,7 @@ class Chains(Emitter):
         self.trace: Trace[Draw] = Trace(n_chains, self._trace_capacity())
         self.temperatures = np.full(n_chains, settings.fixed_temperature or np.nan)
         self.acceptance_rate = self.novelty = np.nan
+        self.limits = Limits()
         if setup.trained is not None:
             self.states, self.stale[:] = [setup.trained] * n_chains, True
 
@@ -203,6 +205,7 @@ class Chains(Emitter):
         return max(gain / self.temperatures[chain], SCREEN_FLOOR) + log_ratio
 
     def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
+        self.limits = outlook.archive.limits
         if self.bootstrap and (self.adapting or self._bootstrap_decides):
             self.bootstrap.update(Transitions.join([trial.evidence.path for trial in trials]))
         novelties = self._novelties([trial.evidence for trial in trials])
@@ -244,7 +247,8 @@ class Chains(Emitter):
     def score(self, evidence: Evidence, temperature: float) -> float:
         """A policy's worth, in units of return."""
         utility = self.settings.utility
-        return utility.score(evidence.net_returns(utility.cost_weight), temperature)
+        worth = utility.score(evidence.net_returns(utility.cost_weight), temperature)
+        return worth - self.limits.penalty_of(evidence.outcomes)
 
     def _novelties(self, others: Sequence[Evidence | None]) -> dict[int, float]:
         """The novelty, by ticket, of these policies and of the incumbents."""

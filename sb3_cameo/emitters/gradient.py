@@ -9,6 +9,7 @@ import torch as th
 
 from sb3_cameo.archive.selection import order_members
 from sb3_cameo.emitters.base import Emitter, Setup
+from sb3_cameo.emitters.lagrangian import Lagrangian
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.emitters.ppo import PPO, PPOSettings, Rollout
 from sb3_cameo.policies.actor import Actor
@@ -17,7 +18,7 @@ from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.trials import Trial
 
-NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "rose_at", "record")
+NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "rose_at", "record", "cost_square")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class GradientSettings:
     :param horizon: The least and the most that 1 / (1 - gamma) may be
     :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
         second is for an env that terminates, where a fall or a goal has to be seen coming.
-    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways, but
-        learn more slowly, so the first island has none.
+    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways,
+        but learn more slowly, so the first island has none.
     :param pull: How far, in an update, a policy that trails by twice that moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
     :param island_push: The most weight of being different while a later island climbs, to keep it off the known ways
@@ -93,6 +94,9 @@ class GradientEmitter(Emitter):
         self.weight = 1.0 if setup.actor.tabular else self.weight
         self.n_islands, self.n_found, self.longest, self.terminates = 0, 0, 0, False
         self._known = np.zeros((0, 2 * setup.features.observation_width))
+        #: The mean square of a step's cost.
+        self.cost_square = 0.0
+        self.lagrangian = Lagrangian(setup.settings.placed_limits)
         self._start(int(np.clip(setup.settings.n_policies, 2, self.settings.max_size)))
 
     def _start(self, size: int) -> None:
@@ -100,7 +104,10 @@ class GradientEmitter(Emitter):
         setup, settings = self.setup, self.settings
         actor = Actor(reshaped(setup.actor.policy, list(settings.net_arch) if setup.any_width else None))
         self.population = population = Population(
-            actor, size, int(self.rng.integers(2**31)), settings.scatter * bool(setup.trained is None and self.n_islands)
+            actor,
+            size,
+            int(self.rng.integers(2**31)),
+            settings.scatter * bool(setup.trained is None and self.n_islands),
         )
         self.ppo = PPO(population, settings.ppo, self.rng)
         population.standardise_by(setup.features.mean, setup.features.scale)
@@ -172,26 +179,9 @@ class GradientEmitter(Emitter):
         self.terminates |= any(episode.ending == Ending.TERMINATED for episode in episodes)
 
     def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
-        cost_weight = self.setup.settings.utility.cost_weight
         for trial in trials:
-            episode, owner = trial.episodes[0].episode, trial.owner
-            gained = episode.total_reward - cost_weight * episode.cost
-            if trial.island != self.n_islands:
-                continue
-            rewards = np.column_stack([episode.rewards, np.zeros(len(episode.rewards))])
-            rewards[-1, 0] -= cost_weight * episode.cost
-            if trial.noise is not None:
-                seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
-                self._track(owner, gained, seen)
-                rewards[:, 1], noise, push = self._difference(owner, seen), trial.noise, self.push[owner]
-            else:
-                self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
-                if self.ppo.likelihood.continuous:
-                    continue
-                # Noise gets a policy out of a loop that it cannot leave without, so only such an episode shows it.
-                noise, push = self._frozen[2], 0
-            outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
-            self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, push))
+            if trial.island == self.n_islands:
+                self._take(trial)
         n_new = sum(len(rollout.rewards) for rollout in self._rollouts)
         if n_new >= np.clip(self.settings.batch_share * self.n_steps, *self.settings.batch):
             rollouts, self._rollouts, self.n_steps = self._rollouts, [], self.n_steps + n_new
@@ -203,8 +193,41 @@ class GradientEmitter(Emitter):
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )
             self._adjust_push(outlook)
+            self.lagrangian.update(outlook.archive.limits, outlook.spare)
             self._export()
             self._review(outlook)
+
+    def _take(self, trial: Turn) -> None:
+        """Give an episode its two rewards, and add it to the batch."""
+        episode, owner, lagrangian = trial.episodes[0].episode, trial.owner, self.lagrangian
+        costs, rewards = lagrangian.costs(episode), np.zeros((len(episode.rewards), 2))
+        lagrangian.observe(costs.sum(0), trial.noise is not None)
+        rewards[:, 0] = episode.rewards - costs @ lagrangian.prices
+        if cost_weight := self.setup.settings.utility.cost_weight:
+            rewards[:, 0] -= cost_weight * episode.step_costs
+        # At these prices, about what it would return with its costs where they should be.
+        gained = float(rewards[:, 0].sum() + lagrangian.aims @ lagrangian.prices)
+        if trial.noise is not None:
+            seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
+            self._track(owner, gained, seen)
+            rewards[:, 1], noise, push = self._difference(owner, seen), trial.noise, self.push[owner]
+            if self.setup.settings.cost is not None and None not in self.setup.settings.limits:
+                rewards[:, 1] = self._thrifty(owner, rewards[:, 1], episode.step_costs)
+        else:
+            self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
+            if self.ppo.likelihood.continuous:
+                return
+            # Noise gets a policy out of a loop that it cannot leave without, so only such an episode shows it.
+            noise, push = self._frozen[2], 0
+        assert trial.actor is not None
+        outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
+        self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, push))
+
+    def _thrifty(self, owner: int, differences: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """Every other policy differs by having a lower cost, each more so than the last, which spans the front."""
+        self.cost_square += (float(np.square(costs).mean()) - self.cost_square) / 32
+        share = owner % 2 * owner / (len(self.push) - 1)
+        return (1 - share) * differences - share * costs / (self.cost_square**0.5 or 1)
 
     def _track(self, owner: int, gained: float, seen: np.ndarray) -> None:
         """Add an episode to a policy's averages, which span a few thousand steps, or a few episodes if that is more."""
@@ -262,7 +285,7 @@ class GradientEmitter(Emitter):
 
     def state_dict(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("push", "returns", "moments", *NUMBERS)}
-        return own | {"ppo": self.ppo.state_dict()}
+        return own | {"ppo": self.ppo.state_dict(), "lagrangian": self.lagrangian.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["push"]) != self.population.size:
@@ -270,6 +293,7 @@ class GradientEmitter(Emitter):
         self.push, self.returns, self.moments = state["push"], state["returns"], state["moments"]
         vars(self).update({name: state[name].item() for name in NUMBERS})
         self.ppo.load_state_dict(state["ppo"])
+        self.lagrangian.load_state_dict(state["lagrangian"])
         self._average = None
         self._export()
 

@@ -48,7 +48,8 @@ class Rehearsal(Emitter):
         settings, actor = setup.settings, setup.actor
         small = max(actor.n_inputs, setup.features.action_width) <= MAX_WIDTH and actor.n_weights <= MAX_WEIGHTS
         # The model gives neither the infos that a cost reads nor the episodes that the user's descriptor does.
-        plain = not (actor.indexed or actor.embeds or settings.behaviour or settings.utility.cost_weight)
+        costs = settings.utility.cost_weight or settings.limits
+        plain = not (actor.indexed or actor.embeds or settings.behaviour or costs)
         return bool(settings.rehearsal) and small and plain
 
     def doubt(self) -> None:

@@ -95,7 +95,8 @@ class SubspaceChains(Emitter):
     def _log_utilities(self, states: list[Evidence], outlook: Outlook) -> np.ndarray:
         utility, curiosity = self.setup.settings.utility, self.setup.curiosity
         temperature = self.settings.coldness * outlook.archive.gap or 1.0
-        worth = np.minimum([state.values(utility).mean() for state in states], outlook.enough) / temperature
+        means = [state.values(utility).mean() - outlook.archive.limits.penalty_of(state.outcomes) for state in states]
+        worth = np.minimum(means, outlook.enough) / temperature
         if curiosity is None:
             return worth
         return worth + curiosity.log_utility(curiosity.novelty([state.path for state in states]), temperature)

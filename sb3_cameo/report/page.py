@@ -68,7 +68,7 @@ def write_report(
         "action_names": action_names or model.action_names,
     }
     summary = summarise(search, n, Glossary.of(model, **names, normalizer=normalizer), model._missing())
-    limits = getattr(search.settings, "limits", {})
+    limits = search.settings.limits
     parts: dict[str, Any] = {"records": summary.records, "fresh": None, "trajectories": [], "clips": [], "pairs": {}}
 
     runs_on = model.env if env is None else supply(model._wrap_env(env, 0, False), model._frozen_statistics)

@@ -70,6 +70,8 @@ class VectorRunner(LocalRunner):
         self._inputs: np.ndarray
         self._begin(observations)
         extras = {"measures": np.zeros((n_envs, len(measured)))} if measured else {}
+        if cost is not None:
+            extras["step_costs"] = np.zeros(n_envs)
         if self._masks is not None:
             extras["masks"] = self._masks.read()
         self._logs = Logs(self._inputs, self._policies.act(self._inputs, extras.get("masks")), **extras)
@@ -113,7 +115,8 @@ class VectorRunner(LocalRunner):
         check_finite(rewards, "reward")
         self._observe(new_obs)
         if self._cost is not None:
-            self._costs += self._cost.of_each(infos)
+            logs.extras["step_costs"][now] = costs = self._cost.of_each(infos)
+            self._costs += costs
         if self._measures is not None:
             logs.extras["measures"][now] = self._measures.of_each(infos)
         if self._masks is not None:

@@ -69,6 +69,7 @@ class Episode(NamedTuple):
     :param masks: None without action masks. Otherwise a row of booleans for each step, true for the choices that were
         valid: one column for each output of the network, so the parts of a MultiDiscrete lie side by side. MultiBinary
         has two for each output, as in sb3-contrib: column ``2 * i + v`` says whether bit ``i`` could be ``v``.
+    :param step_costs: The cost of each step, if there is a signal; likewise a row of ``step_measures``
     """
 
     ticket: int
@@ -81,6 +82,8 @@ class Episode(NamedTuple):
     cost: float
     measures: np.ndarray = NO_MEASURES
     masks: np.ndarray | None = None
+    step_costs: np.ndarray = NO_MEASURES
+    step_measures: np.ndarray = NO_MEASURES
 
 
 def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:

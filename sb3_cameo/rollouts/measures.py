@@ -60,4 +60,5 @@ class Measures:
             if np.isinf(values).any() or (how == "sum" and np.isnan(values).any()):
                 raise ValueError(f"info[{key!r}] was NaN or infinite.")
             columns.append(REDUCTIONS[how](values, starts))
-        return [episode._replace(measures=row) for episode, row in zip(episodes, np.column_stack(columns), strict=True)]
+        rows = zip(episodes, np.column_stack(columns), strict=True)
+        return [episode._replace(measures=row, step_measures=episode.measures) for episode, row in rows]

@@ -46,7 +46,7 @@ class SingleRunner(LocalRunner):
         self._job: Job | None = None
         self._inputs, self._actions = inputs.repeat(65, 0), actions.repeat(65, 0)
         self._rewards: list[float] = []
-        self._return = self._total_cost = 0.0
+        self._return = 0.0
         # Its rows of the optional fields of `Episode`, by name.
         self._extras: dict[str, list[Any]] = defaultdict(list)
         # Whether that episode is the rest of an abandoned one, which counts for nothing.
@@ -116,7 +116,7 @@ class SingleRunner(LocalRunner):
                     check_finite(np.array(reward), "reward")
                     check_finite(inputs, "observation")
                 if cost is not None:
-                    self._total_cost += cost(info)
+                    self._extras["step_costs"].append(cost(info))
                 if terminated or truncated or total < floor:
                     break
         finally:
@@ -144,7 +144,7 @@ class SingleRunner(LocalRunner):
     def _end(self, ending: Ending, info: dict[str, Any]) -> Any:
         """Record the episode, take the next job, and return its first observation."""
         assert self._job is not None
-        check_cost(cost := float(self._total_cost))
+        check_cost(cost := float(sum(self._extras.get("step_costs", ()))))
         length = len(self._rewards)
         steps = self._inputs[: length + 1].copy(), self._actions[:length].copy(), np.array(self._rewards)
         extras = {name: np.array(rows) for name, rows in self._extras.items()}
@@ -155,7 +155,7 @@ class SingleRunner(LocalRunner):
             self._monitor_infos.append(info.get("episode"))
             self._backlog += episode.observations.size
             self._job = None
-        self._rewards, self._return, self._total_cost, self._leftover = [], 0.0, 0.0, False
+        self._rewards, self._return, self._leftover = [], 0.0, False
         observation, self.env.reset_infos[0] = self._inner.reset()
         if self._masks is not None:
             self._masks.note_reset()

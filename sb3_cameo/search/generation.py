@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sb3_cameo.archive.evidence import COST, RETURN, outcomes_of
 from sb3_cameo.archive.standings import MAX_EPISODES, MIN_PILOT, Standings
 from sb3_cameo.archive.verifier import TEN, bar, loss, passing
 from sb3_cameo.policies.batch import Player
@@ -25,15 +26,17 @@ def verified_draws(
     :param draw: Gives so many new policies
     :param run: Gives the episodes of some jobs
     """
-    verifier, utility = now.verifier, now.verifier.utility
+    verifier, utility, limits = now.verifier, now.verifier.utility, now.estimates.limits
     usual = float(np.median((now.price / now.estimates.length)[now.members]))
     players: list[Player] = []
     returns: list[np.ndarray] = []
+    outcomes: dict[int, np.ndarray] = {}
     alive: list[int] = []
     while True:
         evidence = np.array([verifier.evidence(row, MIN_PILOT) for row in returns])
+        evidence = np.minimum(evidence, [limits.evidence(outcomes[row], MIN_PILOT) for row in range(len(returns))])
         losses = sum(map(loss, evidence))
-        worth = np.array([utility.values(row).mean() for row in returns])
+        worth = [utility.values(each).mean() - limits.penalty_of(outcomes[row]) for row, each in enumerate(returns)]
         alive = [row for row in alive if worth[row] >= verifier.level or len(returns[row]) < 2 * MIN_PILOT]
         alive = [row for row in alive if len(returns[row]) < min(PATIENCE * usual * bar(losses, 1), MAX_EPISODES)]
         alive.sort(key=lambda row: -evidence[row])
@@ -50,11 +53,13 @@ def verified_draws(
         if not sizes:
             return [players[row] for row, passed in zip(alive, passing(evidence[alive], losses), strict=True) if passed]
         for episode in run([Job(row, players[row]) for row, size in sizes.items() for _ in range(size)]):
-            net = episode.total_reward - utility.cost_weight * episode.cost
-            returns[episode.ticket] = row = np.append(returns[episode.ticket], net)
-            verifier = replace(
-                verifier,
-                floor=min(verifier.floor, net),
-                ceiling=max(verifier.ceiling, net),
-                deterministic=verifier.deterministic and bool(np.isclose(net, row[0], rtol=1e-9, atol=0)),
-            )
+            new, old = outcomes_of([episode]), outcomes.get(episode.ticket)
+            outcomes[episode.ticket] = rows = new if old is None else np.vstack([old, new])
+            returns[episode.ticket] = rows[:, RETURN] - utility.cost_weight * rows[:, COST]
+            net, tested = float(returns[episode.ticket][-1]), [RETURN, *limits.columns]
+            same = verifier.deterministic and np.allclose(rows[-1, tested], rows[0, tested], rtol=1e-9, atol=0)
+            floor, ceiling = min(verifier.floor, net), max(verifier.ceiling, net)
+            verifier = replace(verifier, floor=floor, ceiling=ceiling, deterministic=same)
+            pairs = zip(limits.ranges, rows[-1, limits.columns].tolist(), strict=True)
+            ranges = tuple((min(low, cost), max(high, cost)) for (low, high), cost in pairs)
+            limits = replace(limits, ranges=ranges, deterministic=same)

@@ -53,6 +53,12 @@ class Outlook:
             return np.inf
         return now.level if now.verifier.deterministic else max(now.level, (now.level + now.estimates.best_mean) / 2)
 
+    @property
+    def spare(self) -> float:
+        """The return that the best policy could give up and still be near-optimal."""
+        now, least = self.now, self.archive.tolerance * self.archive.gap
+        return least if now is None or now.estimates.leader is None else max(now.margin[now.estimates.leader], least)
+
     @cached_property
     def at_ease(self) -> bool:
         """Whether the leader clears the level by so much that climbing on would gain little."""
@@ -75,6 +81,6 @@ class Outlook:
         """The share of effort that should look for other behaviours, and not for a higher return."""
         if (now := self.now) is None or not now.open or now.estimates.best_mean < now.level:
             return 0
-        if self.archive.target is not None or now.estimates.anchor is not None:
+        if self.archive.target is not None or now.estimates.reference == now.estimates.anchor:
             return SPREADING_KNOWN if self.at_ease else SPREADING_NARROWLY
         return 0 if not self.progress.settled() else SPREADING_UNSOLVED if self.goal_met is False else SPREADING

@@ -19,9 +19,8 @@ class Shares:
     Steps for each purpose, for one step of search. What cannot be used goes to the others.
 
     :param tests_while_climbing: Few, since margin makes tests cheap
-    :param tests_when_due: Once the first policies are cheap beside the steps so far
-    :param tests_when_dear: If they are not, and the best return has stopped rising: for the first, and for the others,
-        whose margin the search may still widen
+    :param tests_when_due: Once the first policies are cheap, or the best return has stopped rising
+    :param tests_put_off: Then, if more search would still save more steps of testing than it takes
     :param tests_after: Once there are ``n_policies``
     :param pilots: For each step of tests, or of search while the best candidate has too few episodes to lead
     :param least_pilots: Otherwise, at least this for one of search
@@ -34,7 +33,7 @@ class Shares:
 
     tests_while_climbing: float = 0.1
     tests_when_due: float = 9.0
-    tests_when_dear: tuple[float, float] = (3.0, 0.5)
+    tests_put_off: float = 0.25
     tests_after: float = 1.0
     pilots: float = 0.25
     least_pilots: float = 0.06
@@ -65,13 +64,15 @@ class Account:
     found: float = 0.0
     recent: float = 0.0
 
-    def projection(self, foresight: float) -> float:
-        """Its best worth, plus a multiple of what it gained with the last half of its steps."""
+    def rise(self) -> float:
+        """What it gained with the last half of its steps."""
         earlier = self.scores[self.scores[:, 0] <= self.spent / 2, 1:]
-        if not len(earlier):
-            return np.inf
         # Its best candidate is measured seldom, so a rise in all its episodes counts too.
-        return float(self.scores[-1, 1] + foresight * max(*(self.scores[-1, 1:] - earlier[-3:].max(0)), 0))
+        return float(max(*(self.scores[-1, 1:] - earlier[-3:].max(0)), 0)) if len(earlier) else np.inf
+
+    def projection(self, foresight: float) -> float:
+        """Its best worth, plus a multiple of that rise."""
+        return np.inf if (rise := self.rise()) == np.inf else float(self.scores[-1, 1] + foresight * rise)
 
 
 class Scheduler:
@@ -137,10 +138,11 @@ class Scheduler:
             cost = plan.next_members[2] if len(plan.next_members[0]) else plan.usual_cost
             if missing <= 0:
                 tests = shares.tests_after if outlook.spreading_share else tests
-            elif cost * missing <= steps / 2 * bool(outlook.spreading_share):
+            elif cost * missing <= steps / 2 * bool(outlook.spreading_share) or (
+                outlook.progress.settled() and cost <= 4 * steps
+            ):
                 tests = shares.tests_when_due if outlook.goal_met is not False or outlook.spreading_share > 0.3 else 1
-            elif outlook.progress.settled() and cost <= 4 * steps:
-                tests = shares.tests_when_dear[bool(len(plan.now.members))]
+                tests = shares.tests_put_off if self._margin_pays(outlook, cost * missing) else tests
         weights = {name: self._weight(name, outlook) for name in self.emitters}
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
         if plan is not None and plan.overdue:
@@ -154,6 +156,16 @@ class Scheduler:
             PROBES: shares.probes * others,
             BASELINE: shares.baseline,
         }
+
+    def _margin_pays(self, outlook: Outlook, cost: float) -> bool:
+        """Whether the leader's emitter, in half its steps again, may widen the margin by enough to pay for them."""
+        now = outlook.now
+        if now is None or (leader := now.estimates.leader) is None or outlook.archive.target is None:
+            return False
+        if (account := self.accounts.get(now.candidates[leader].source)) is None:
+            return False
+        gain = min(account.rise() / 2, now.verifier.ceiling - now.estimates.best_mean)
+        return bool(gain * cost > (gain + max(now.margin[leader], 0)) * account.spent / 2)
 
     def _measure(self, outlook: Outlook, n_steps: int) -> None:
         now, fading = outlook.now, 0.5 ** (4 * n_steps / max(outlook.progress.steps, 1))

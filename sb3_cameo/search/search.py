@@ -151,7 +151,7 @@ class Search:
             trial, account, charged = running
             trial.episodes.append(episode)
             if account == BASELINE:
-                self.baseline.observe(episode, self.settings.utility.cost_weight)
+                self.baseline.observe(episode, self.settings.utility.cost_weight, self.settings.placed_limits)
             if len(trial.episodes) == trial.size:
                 ended[account].append(self._running.pop(episode.ticket).trial)
                 if account in self.scheduler.accounts:
@@ -216,7 +216,9 @@ class Search:
         self.summariser = Summariser(behaviours)
         policy_size = sum(parameter.numel() for parameter in self.actor.policy.parameters())
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
-        return Archive(settings.target_return, settings.tolerance, settings.utility, behaviours, capacity)
+        return Archive(
+            settings.target_return, settings.tolerance, settings.utility, behaviours, capacity, settings.placed_limits
+        )
 
     def _warm(self, summaries: Sequence[Summary]) -> None:
         if (inputs := self._warm_up.observe(summaries)) is None:
@@ -232,7 +234,7 @@ class Search:
         archive = self.start(features)
         archive.witness(*np.array(self._warm_up.outcomes).T)
         if (trained := self.trained) is not None:
-            archive.offer([self._candidate(USER, Trial(trained.weights, evidence=trained))])
+            archive.offer([self._candidate(archive, USER, Trial(trained.weights, evidence=trained))])
             archive.settle()
         # Episodes of the warm-up that are still under way are of no further use.
         self._running, self.archive = {}, archive
@@ -310,7 +312,7 @@ class Search:
             for trial in trials:
                 assert trial.ticket is not None
                 if account in (TESTS, PILOTS, AUDITS, URGENT):
-                    # They end in order of length, which tells of their returns. A test needs them in an order that does not.
+                    # They end in order of length, which tells of their returns. A test's order must not.
                     episodes = [trial.episodes[index] for index in self.rng.permutation(trial.size)]
                     changed |= archive.add_episodes(trial.ticket, *_columns(episodes), _starts(episodes))
                     trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.ticket)) else None
@@ -328,13 +330,14 @@ class Search:
                 emitter.tell(ended[name], outlook)
         for trial in ended.get(PROBES, ()) if before is not None else ():
             assert trial.evidence is not None and before is not None
-            self.generator.observe(trial.evidence.values(self.settings.utility), before.level)
+            penalty = archive.limits.penalty_of(trial.evidence.outcomes)
+            self.generator.observe(trial.evidence.values(self.settings.utility) - penalty, before.level)
 
         if changed:
             return self.forget_episodes()
         if BASELINE in ended or archive.random.error == np.inf:
             archive.random = self.baseline.play(self.settings.utility)
-        archive.offer([self._candidate(account, trial) for account, trial in found if self._is_candidate(account, trial)])
+        archive.offer([self._candidate(archive, *pair) for pair in found if self._is_candidate(*pair)])
         archive.settle(prune=True)
         if (now := archive.standings) is not None:
             self.doubted &= archive.candidates.keys()
@@ -355,12 +358,14 @@ class Search:
         # Where starts vary, it takes hundreds of episodes to see that a policy is a copy, and its actions show it now.
         return not any(now.candidates[row].would_play(trial.episodes[0].episode) for row in now.members.tolist())
 
-    def _candidate(self, source: str, trial: Trial) -> Candidate:
+    def _candidate(self, archive: Archive, source: str, trial: Trial) -> Candidate:
         evidence, utility = trial.evidence, self.settings.utility
         assert evidence is not None
-        promise = float(evidence.values(utility).mean())
+        promise = float(evidence.values(utility).mean()) - archive.limits.penalty_of(evidence.outcomes)
         length = float(evidence.outcomes[:, LENGTH].mean())
-        return Candidate(evidence.emptied(), trial.actor or self.actor, utility, source, promise, length)
+        return Candidate(
+            evidence.emptied(), trial.actor or self.actor, utility, source, promise, length, limited=archive.limited
+        )
 
 
 def _columns(episodes: Sequence[Summary]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,11 @@
 """CAMEO's own arguments, checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from sb3_cameo.archive.behaviour import Descriptor
+from sb3_cameo.archive.limits import Limits, limits_on
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.describing.measures import Wanted, as_measured
@@ -39,6 +40,9 @@ class Settings:
     n_policies: int
     emitters: Sequence[Callable[..., Any]] | None
     measures: Wanted = None
+    cost_limit: float | Mapping[str, float] | None = None
+    #: Each limit, by the key of its measure, or by None if it is on the main cost.
+    limits: dict[str | None, float] = field(init=False)
     #: Each key of ``info`` that has a column in ``Evidence.outcomes``, and how it is reduced.
     measured: Measured = field(init=False)
     #: The temperature if it is a number. Chains are then plain Metropolis chains that do not interact.
@@ -62,7 +66,11 @@ class Settings:
         self.utility = _check_type("utility", self.utility, MeanReturn) or MeanReturn()
         self.prior = _check_type("prior", self.prior, Prior) or GaussianPrior()
         check_cost_and_behaviour(self.cost, self.behaviour)
-        self.measured = as_measured(self.measures)
+        self.limits, measured = self._checked_limits(), dict(as_measured(self.measures))
+        for key in filter(None, self.limits):
+            if measured.setdefault(key, "sum") != "sum":
+                raise ValueError(f"cost_limit bounds the sum of {key!r}, but measures asks for its {measured[key]}.")
+        self.measured = tuple(measured.items())
         if self.utility.cost_weight and self.cost is None:
             raise ValueError("The utility has a cost_weight, but no cost was given: pass CAMEO(cost=...).")
         if (kinds := self.emitters) is not None and not (
@@ -77,6 +85,22 @@ class Settings:
             raise ValueError("moves needs another move beside GuidedMove, for use until the critic is ready.")
         if not self.moves:
             raise ValueError("A numeric temperature needs a move with a Hastings term, such as CrankNicolson().")
+
+    @property
+    def placed_limits(self) -> Limits:
+        """The limits, on their columns of ``Evidence.outcomes``."""
+        return limits_on(self.limits, [key for key, _ in self.measured])
+
+    def _checked_limits(self) -> dict[str | None, float]:
+        if (given := self.cost_limit) is None:
+            return {}
+        if not isinstance(given, Mapping):
+            if self.cost is None:
+                raise ValueError("cost_limit is a number, but the model has no cost: pass cost too.")
+            return {None: check_number("cost_limit, if not a dict,", given)}
+        if not given or not all(key and isinstance(key, str) for key in given):
+            raise ValueError(f"cost_limit must be a number, or a dict from keys of info to numbers; got {given!r}")
+        return {None if key == self.cost else key: check_number(f"cost_limit[{key!r}]", given[key]) for key in given}
 
     def make_curiosity(self) -> Curiosity | None:
         """The user's module, or a new one of the named kind."""

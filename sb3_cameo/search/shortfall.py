@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from sb3_cameo.archive.estimates import MIN_EPISODES
 from sb3_cameo.archive.verifier import bar
 from sb3_cameo.search.outlook import Outlook
 
@@ -35,6 +36,11 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
             advice = "The policies are near the best one found, which does not solve the task."
             return Shortfall("threshold", f"The threshold was not reached: {figures}. {advice} {longer}")
         return None
+    if not (estimates := now.estimates).any_feasible:
+        costs = estimates.costs[estimates.count >= MIN_EPISODES]
+        closest = estimates.limits.describe(costs[estimates.limits.excess(costs).argmin()])
+        advice = "Learn for longer, or raise cost_limit."
+        return Shortfall("limit", f"No policy that was found keeps the limits: the closest has {closest}. {advice}")
     if not now.estimates.beats(archive.random) and (archive.target is None or best < now.level):
         advice = "Learn for longer, give rewards for partial progress, or start from a trained model with from_model."
         return Shortfall("random", f"No policy has been shown to do better than random: {figures}. {advice}")
@@ -47,9 +53,12 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
     cause = f"An episode has returned as little as {now.verifier.floor:.6g}"
     if now.verifier.floor >= now.level:
         cause, remedy = "No episode has yet shown what can be lost", "ask for a higher return"
+    claim = f"a mean of {now.level:.6g}"
+    if estimates.limits:
+        claim += f" within the limits, with {estimates.limits.describe(estimates.costs[leader])},"
     return Shortfall(
         "unverified",
-        f"No policy is verified yet: {figures}. {cause}, so showing a mean of {now.level:.6g} needs {price} of "
+        f"No policy is verified yet: {figures}. {cause}, so showing {claim} needs {price} of "
         f"testing. Learn for longer, or {remedy}.",
     )
 

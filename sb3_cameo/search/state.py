@@ -41,6 +41,7 @@ def dump(search: Search) -> dict[str, Any]:
         return state
     features, curiosity = archive.behaviours.features, search.curiosity
     return state | {
+        "measured": json.dumps(search.settings.measured),
         "features": {"mean": features.mean, "scale": features.scale},
         "curiosity": {} if curiosity is None else curiosity.get_state() | {"kind": np.array(type(curiosity).__name__)},
         "trained": pack_evidence([] if search.trained is None else [search.trained]),
@@ -61,6 +62,11 @@ def restore(blank: Search, state: dict[str, Any]) -> Search:
     if adopted := state.get("adopted"):
         search.adopted = Player(actors[adopted["layout"]], adopted["weights"])
     if "archive" in state:
+        if (measured := str(state.get("measured", "[]"))) != json.dumps(search.settings.measured):
+            raise ValueError(
+                "measures and the keys of cost_limit cannot be changed on loading, since the saved episodes hold "
+                f"only {measured}. Use profile() for other measures."
+            )
         search.trained = next(iter(unpack_evidence(state["trained"])), None)
         archive = search.start(Features(search.actor, **state["features"]), state.get("curiosity"))
         archive.random = search.baseline.play(search.settings.utility)
@@ -122,7 +128,7 @@ def _dump_archive(archive: Archive, candidates: Sequence[Candidate], layouts: di
 
 
 def _restore_archive(archive: Archive, saved: dict[str, Any], actors: list[Actor]) -> None:
-    old = saved["inherited"]
+    old, limited = saved["inherited"], archive.limited
     records = map(Inherited, split(old["outcomes"], old["n_episodes"]), old["behaviours"], old["places"], strict=True)
     inherited = dict(zip(old["tickets"].tolist(), records, strict=True))
     for row, evidence in enumerate(unpack_evidence(saved["evidence"])):
@@ -139,6 +145,7 @@ def _restore_archive(archive: Archive, saved: dict[str, Any], actors: list[Actor
             level,
             bool(saved["veteran"][row]),
             inherited.get(evidence.ticket),
+            limited,
         )
     archive.distinct, archive.level = frozenset(saved["distinct"].tolist()), float(saved["level"])
     archive.experience = seen = Experience(**_fields(saved["experience"]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sb3_cameo.archive.estimates import RandomPlay
+from sb3_cameo.archive.limits import Limits
 from sb3_cameo.rollouts import Ending
 from sb3_cameo.search.summaries import Summary
 from sb3_cameo.utility import MeanReturn
@@ -21,7 +22,7 @@ class WarmUp:
     def __init__(self) -> None:
         self._samples: list[np.ndarray] = []
         self._steps = 0
-        #: Each episode's return and cost.
+        #: Each episode's return, cost and measures.
         self.outcomes: list[tuple[float, ...]] = []
 
     def observe(self, summaries: Sequence[Summary]) -> np.ndarray | None:
@@ -40,18 +41,20 @@ class Baseline:
     """
     The returns of random policies.
 
-    :param rows: For each, its return; and the same again, or minus infinity if only CAMEO's cap bounded it
+    :param rows: For each, its return; and the same again, or minus infinity if only CAMEO's cap bounded it; and
+        whether it broke a limit
     """
 
     def __init__(self, rows: np.ndarray | None = None):
-        self.rows = np.zeros((0, 2)) if rows is None else rows
+        self.rows = np.zeros((0, 3)) if rows is None else rows
 
-    def observe(self, episode: Summary, cost_weight: float) -> None:
+    def observe(self, episode: Summary, cost_weight: float, limits: Limits) -> None:
         """Add the episode of a random policy, unless there are enough."""
         if len(self.rows) < MAX_RANDOM:
             total = episode.total_reward - cost_weight * episode.cost
             unbounded = episode.ending == Ending.CAPPED and total < 0
-            self.rows = np.vstack([self.rows, (total, -np.inf if unbounded else total)])
+            broke = (episode.outcome[limits.columns] > limits.most).any()
+            self.rows = np.vstack([self.rows, (total, -np.inf if unbounded else total, broke)])
 
     @property
     def returns(self) -> np.ndarray:
@@ -62,6 +65,7 @@ class Baseline:
         """Their summary, whose mean is a worth like the candidates'. The quartile does not depend on the cap."""
         if not (n := len(self.rows)):
             return RandomPlay()
-        values = utility.values(self.returns)
+        # What is won by breaking a limit is no reason to doubt a policy that keeps it.
+        values = utility.values(np.where(self.rows[:, 2], self.returns.min(), self.returns))
         error = values.std(ddof=1) / np.sqrt(n) if n >= MIN_RANDOM else np.inf
         return RandomPlay(float(values.mean()), float(error), float(np.sort(self.rows[:, 1])[n // 4]))

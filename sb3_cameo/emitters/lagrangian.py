@@ -1,0 +1,77 @@
+"""Prices for the limited costs, set by a PI controller (Stooke et al., 2020)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sb3_cameo.archive.evidence import COST, GROSS
+from sb3_cameo.archive.limits import Limits
+from sb3_cameo.rollouts import Episode
+
+
+@dataclass(frozen=True)
+class LagrangianSettings:
+    """
+    A price's unit is the range of the returns for the cost's ``Limits.units``, which is also that of its error.
+
+    :param proportional: The price that an error of one adds while it lasts
+    :param integral: The price that it adds for good, in each update
+    :param room: The share of the return to spare that is spent on keeping below a limit, since margin shortens a test
+    :param margin: The least and the most by which to keep below it
+    :param memory: The episodes without noise over which their difference from the others is averaged
+    """
+
+    proportional: float = 0.25
+    integral: float = 0.05
+    room: float = 0.4
+    margin: tuple[float, float] = (0.01, 0.25)
+    memory: int = 16
+
+
+class Lagrangian:
+    """Charges each step for its costs, at prices that bring the policies without noise to just below the limits."""
+
+    settings = LagrangianSettings()
+
+    def __init__(self, limits: Limits):
+        self._columns = limits.columns
+        self.prices, self.aims, self._integrals, self._calm = np.zeros((4, len(limits.each)))
+        self._usual: np.ndarray | None = None
+        self._batch: list[np.ndarray] = []
+
+    def costs(self, episode: Episode) -> np.ndarray:
+        """One row for each step, and one column for each limit."""
+        steps: list[Any] = [
+            episode.step_costs if column == COST else episode.step_measures[:, column - GROSS - 1]
+            for column in self._columns
+        ]
+        return np.reshape(steps, (len(steps), len(episode.rewards))).T
+
+    def observe(self, totals: np.ndarray, noisy: bool) -> None:
+        """Note an episode's costs."""
+        if noisy:
+            self._batch.append(totals)
+        elif self._usual is not None:
+            self._calm += (totals - self._usual - self._calm) / self.settings.memory
+
+    def update(self, limits: Limits, spare: float) -> None:
+        """Set the prices, when policies may give up ``spare`` of their return."""
+        if not (limits and self._batch):
+            return
+        settings, unit = self.settings, (limits.return_range or 1) / limits.units
+        self._usual, self._batch = np.mean(self._batch, 0), []
+        margins = settings.room * spare / np.maximum(self._integrals * unit * limits.units, 1e-30)
+        self.aims = limits.most - limits.units * margins.clip(*settings.margin)
+        errors = ((self._usual + self._calm - self.aims) / limits.units).clip(-1, 1)
+        self._integrals = np.maximum(self._integrals + settings.integral * errors, 0)
+        self.prices = unit * np.maximum(self._integrals + settings.proportional * errors, 0)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """What to save."""
+        return {"prices": self.prices, "aims": self.aims, "integrals": self._integrals, "calm": self._calm}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        """The inverse of ``state_dict``. Prices for other limits are of no use."""
+        if len(state["prices"]) == len(self.prices):
+            self.prices, self.aims, self._integrals, self._calm = (state[name] for name in self.state_dict())
