@@ -13,6 +13,7 @@ from sb3_cameo.identity import load_policy
 from sb3_cameo.mcmc.moves import CrankNicolson, DifferentialEvolution, Move, Proposal, RandomWalk
 from sb3_cameo.mcmc.priors import BoundingPrior, GaussianPrior, Prior, UniformPrior
 from sb3_cameo.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
+from sb3_cameo.policies.masks import UnmaskedWarning
 from sb3_cameo.rollouts import Episode, Transitions
 from sb3_cameo.search.shortfall import UnsolvedWarning
 from sb3_cameo.search.trials import Trial
@@ -50,6 +51,7 @@ __all__ = [
     "Transitions",
     "Trial",
     "UniformPrior",
+    "UnmaskedWarning",
     "UnsolvedWarning",
     "load_policy",
     "presets",

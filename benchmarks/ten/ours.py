@@ -13,7 +13,14 @@ from stable_baselines3.common.policies import BasePolicy
 
 from benchmarks.ten.cases import TEN, Case
 from sb3_cameo import CAMEO
-from sb3_cameo.emitters import DEFAULT_EMITTERS, AdaptiveChains, GradientEmitter, Rehearsal, SubspaceChains
+from sb3_cameo.emitters import (
+    DEFAULT_EMITTERS,
+    AdaptiveChains,
+    GradientEmitter,
+    OffPolicyEmitter,
+    Rehearsal,
+    SubspaceChains,
+)
 
 
 def _without(kind: type) -> dict[str, Any]:
@@ -25,6 +32,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "cameo": {},
     "no-chains": _without(AdaptiveChains),
     "no-gradient": _without(GradientEmitter),
+    "no-off-policy": _without(OffPolicyEmitter),
     "no-subspace": _without(SubspaceChains),
     "no-rehearsal": _without(Rehearsal),
 }

@@ -12,8 +12,8 @@ from sb3_cameo.archive.standings import Standings
 from sb3_cameo.emitters.base import Setup
 from sb3_cameo.emitters.chains import Chains, Draw, Step
 from sb3_cameo.emitters.scouts import Scouts
-from sb3_cameo.emitters.tutor import Tutor
-from sb3_cameo.guidance.guided import GuidedMove, make_critic
+from sb3_cameo.guidance.guided import GuidedMove
+from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.tempering import ladder, resample, score_spread
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending
@@ -53,9 +53,10 @@ class AdaptiveChains(Chains):
     def __init__(self, setup: Setup):
         super().__init__(setup)
         settings = self.settings
-        if any(isinstance(move, GuidedMove) for move in settings.moves):
-            self.critic = make_critic(self.basis, setup.features, self.rng, self.curiosity is not None)
-        self._tutor, self._scouts = Tutor(self), Scouts(self)
+        guided = any(isinstance(move, GuidedMove) for move in settings.moves)
+        if guided and setup.actor.tabular and setup.features.n_actions is not None:
+            self.critic = TableCritic(setup.features, self.curiosity is not None)
+        self._scouts = Scouts(self)
         self.stale[:] = False
         self._continued: list[Step] = []
         self._ladder = ladder(settings.n_chains)
@@ -67,6 +68,7 @@ class AdaptiveChains(Chains):
         # The spreading trials that were just offered to the archive, and its good policies of this layout.
         self._offered: list[Step] = []
         self._good = np.zeros(0, int)
+        self._leaders: list[Evidence] = []
         self.mixtures[SPREAD].memory = SPREAD_MEMORY
         self.standings: Standings | None = None
         self.spread, self.noise, self._enough = 1.0, np.nan, np.inf
@@ -97,7 +99,7 @@ class AdaptiveChains(Chains):
     def _adapt(self, outlook: Outlook) -> None:
         """Set the temperatures and the chains' roles, and credit each move for what the archive has taken."""
         self.standings = now = outlook.now
-        self.limits = outlook.archive.limits
+        self.limits, self._leaders = outlook.archive.limits, outlook.leaders(self.basis.actor)
         scores = [self.score(state, self.spread) for state in self.states if state is not None]
         self.spread = score_spread(np.concatenate([outlook.random_returns[:32], scores]))
         self.noise, self._good, self._enough = np.nan, np.zeros(0, int), outlook.enough
@@ -148,10 +150,7 @@ class AdaptiveChains(Chains):
                     self.states[chain] = member
         for chain in chains:
             if chain not in spreading and self.rng.random() < RESAMPLE:
-                pool = [self._state(other) for other in ready]
-                if now is not None:
-                    leaders = [now.candidates[row] for row in now.estimates.leaders.values() if row is not None]
-                    pool += [leader.evidence for leader in leaders if leader.actor is self.basis.actor]
+                pool = [*(self._state(other) for other in ready), *self._leaders]
                 novelties = novelties or self._novelties(pool)
                 weights = np.array([self._log_utility(chain, state, novelties) for state in pool])
                 self.states[chain] = pool[resample(self.rng, weights)]
@@ -208,7 +207,8 @@ class AdaptiveChains(Chains):
             if trial.ticket in held and trial.evidence is not None and not isinstance(trial, Step):
                 self._learn_from(trial.evidence)
         self._scouts.earn(trials, outlook.goal_met)
-        self._tutor.teach(trials, outlook)
+        if self.critic is not None:
+            self.critic.observe([episode for trial in trials for episode in trial.whole_episodes])
 
     def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
         super().tell([trial for trial in trials if isinstance(trial, Step)], outlook)

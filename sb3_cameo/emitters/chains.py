@@ -11,7 +11,7 @@ from sb3_cameo.archive.limits import Limits
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.offspring import offspring
 from sb3_cameo.guidance.bootstrap import BootstrapCritic
-from sb3_cameo.guidance.critic import Critic
+from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.acceptance import delayed_correction, draw_thresholds
 from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
@@ -75,7 +75,7 @@ class Chains(Emitter):
         self.bootstrap: BootstrapCritic | None = None
         if settings.bootstrap is not None:
             self.bootstrap = BootstrapCritic(settings.bootstrap, setup.actor, setup.features, self.rng)
-        self.critic: Critic | None = None
+        self.critic: TableCritic | None = None
         n_chains = settings.n_chains
         self.states: list[Evidence | None] = [None] * n_chains
         #: Chains whose score must be measured again before they move.

@@ -39,8 +39,7 @@ class GradientSettings:
     :param horizon: The least and the most that 1 / (1 - gamma) may be
     :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
         second is for an env that terminates, where a fall or a goal has to be seen coming.
-    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways,
-        but learn more slowly, so the first island has none.
+    :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
     :param pull: How far, in an update, a policy that trails by twice that moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
     :param island_push: The most weight of being different while a later island climbs, to keep it off the known ways
@@ -107,7 +106,7 @@ class GradientEmitter(Emitter):
             actor,
             size,
             int(self.rng.integers(2**31)),
-            settings.scatter * bool(setup.trained is None and self.n_islands),
+            settings.scatter * (setup.trained is None),
         )
         self.ppo = PPO(population, settings.ppo, self.rng)
         population.standardise_by(setup.features.mean, setup.features.scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.guidance import Context
-from sb3_cameo.guidance.critic import Critic
+from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.policies.basis import Basis
 
@@ -33,7 +33,7 @@ def offspring(
     bases: Sequence[Basis],
     parents: Sequence[Evidence],
     population: np.ndarray,
-    critic: Critic | None = None,
+    critic: TableCritic | None = None,
 ) -> Offspring:
     """
     A candidate for each parent.

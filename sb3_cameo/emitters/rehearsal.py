@@ -107,12 +107,9 @@ class Rehearsal(Emitter):
             self._taught_at = replay.n_seen
         return self.model.version > 0
 
-    def _leads(self, now: Standings) -> list[np.ndarray]:
-        leaders = [now.candidates[row] for row in now.estimates.leaders.values() if row is not None]
-        return [leader.evidence.weights for leader in leaders if leader.actor is self.setup.actor]
-
     def _brief(self, now: Standings, level: float, outlook: Outlook) -> Brief:
-        leads, scale = self._leads(now) or [self.setup.basis.origin], now.positions.scale
+        leads = [each.weights for each in outlook.leaders(self.setup.actor)] or [self.setup.basis.origin]
+        scale = now.positions.scale
         known = now.positions.behaviours[now.good] * scale
         return Brief(level, 0.02 * outlook.archive.gap, outlook.spreading_share, leads, known, scale)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from sb3_cameo.emitters.chains import Chains
 from sb3_cameo.guidance.guided import scout
-from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.search.trials import Trial
 
 # Scouts sent for each (state, action) pair newly met, and the most weights that one batch of them holds.
@@ -36,7 +35,7 @@ class Scouts:
     def send(self) -> list[Trial]:
         """The scouts to start now."""
         chains, rng = self.chains, self.chains.rng
-        if not isinstance(critic := chains.critic, TableCritic) or not critic.hopeful:
+        if (critic := chains.critic) is None or not critic.hopeful:
             return []
         n_weights, patience = chains.basis.actor.n_weights, critic.reach + GRACE
         n_scouts = min(PER_DISCOVERY * critic.discoveries, 1 + MAX_WEIGHTS // n_weights, int(self._credit / patience))

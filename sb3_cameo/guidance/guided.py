@@ -4,40 +4,23 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from gymnasium import spaces
 
 from sb3_cameo.guidance.context import Context
-from sb3_cameo.guidance.critic import Critic
-from sb3_cameo.guidance.network_critic import NetworkCritic
 from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.moves import Move, Proposal
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Transitions
-from sb3_cameo.rollouts.features import Features
 
-MAX_CRITIC_INPUTS = 1024
 POOL = 64
-
-
-def make_critic(basis: Basis, features: Features, rng: np.random.Generator, curious: bool) -> Critic | None:
-    """The critic that suits these spaces, or None. A search around a trained policy needs none."""
-    actor = basis.actor
-    if actor.tabular:
-        return None if features.n_actions is None else TableCritic(features, curious)
-    squashed_box = isinstance(features.action_space, spaces.Box) and actor.squash
-    if actor.has_trunk or actor.n_inputs > MAX_CRITIC_INPUTS or not (squashed_box or features.n_actions):
-        return None
-    return NetworkCritic(basis, features, rng)
 
 
 @dataclass(frozen=True)
 class GuidedMove(Move):
     """
-    Propose what a critic, learned from all rollouts, expects to be better. It waits until the critic is ready.
+    With Discrete observations and actions, propose what planning on all counted transitions expects to be better.
 
-    With continuous observations, go this share of the way to a policy trained on the critic's gradient. With Discrete
-    observations, a step of 1 makes every state greedy. A smaller one leaves the policy's path in one state, by one of
-    the better actions, and is greedy off the path. Untried actions count as promising only if there is curiosity.
+    A step of 1 makes every state greedy. A smaller one leaves the policy's path in one state, by one of the better
+    actions, and is greedy off the path. Untried actions count as promising only if there is curiosity.
     """
 
     exact: ClassVar[bool] = False
@@ -49,12 +32,9 @@ class GuidedMove(Move):
 
     def propose(self, rng: np.random.Generator, positions: np.ndarray, steps: np.ndarray, context: Context) -> Proposal:
         critic = context.critic
-        if isinstance(critic, TableCritic):
-            rows = zip(positions.copy(), steps[:, 0], context.paths, strict=True)
-            return Proposal(np.array([_follow_table(rng, *row, critic, context.basis) for row in rows]))
-        students = context.basis.to_positions(critic.students())
-        goals = students[rng.integers(len(students), size=len(positions))]
-        return Proposal(positions + steps * (goals - positions) + 0.03 * rng.standard_normal(positions.shape))
+        assert critic is not None
+        rows = zip(positions.copy(), steps[:, 0], context.paths, strict=True)
+        return Proposal(np.array([_follow_table(rng, *row, critic, context.basis) for row in rows]))
 
 
 def scout(rng: np.random.Generator, position: np.ndarray, critic: TableCritic, basis: Basis) -> np.ndarray:

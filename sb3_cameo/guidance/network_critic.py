@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_cameo.guidance.critic import Critic
 from sb3_cameo.guidance.gradients import Adam, Dense, Pass, dense, differenced, new_networks, relu
 from sb3_cameo.policies.basis import Basis, input_statistics
 from sb3_cameo.policies.spaces import squashing
@@ -13,20 +12,19 @@ from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
 
 GAMMA, N_STEPS, TAU = 0.99, 3, 0.02
-NET_ARCH, BATCH_SIZE, LEARNING_RATE, STUDENT_LEARNING_RATE = [64, 64], 256, 2e-3, 2e-2
+NET_ARCH, BATCH_SIZE, LEARNING_RATE, ACTOR_LEARNING_RATE = [64, 64], 256, 2e-3, 2e-2
 # The replay buffer holds this many steps, or fewer if they are wide.
 REPLAY_STEPS, REPLAY_NUMBERS = 200_000, 2**23
-N_STUDENTS = 4
-# Updates before the students are worth trying, and between restarts of one of them from a chain.
+N_ACTORS = 4
+# Updates before the actors are worth trying, and between restarts of one of them from a leader.
 READY_AFTER, RESTART_INTERVAL = 400, 1500
 
 
-class NetworkCritic(Critic):
+class NetworkCritic:
     """
-    An off-policy Q network (double Q-learning for Discrete actions, DDPG for Box), and a few *students*.
+    An off-policy Q network (double Q-learning for Discrete actions, DDPG for Box), and a few actors.
 
-    The students have the layout of the sampled policies and climb the critic's gradient. They never act: a guided move
-    proposes a step towards one of them. Like SB3's replay buffers, the stored steps are not saved.
+    The actors have the chains' layout, and climb its gradient. As in SB3, the stored steps are not saved.
 
     :param basis: The chains' basis
     :param features: The shared view of observations and actions
@@ -36,7 +34,7 @@ class NetworkCritic(Critic):
     def __init__(self, basis: Basis, features: Features, rng: np.random.Generator):
         self.basis, self.features, self.rng = basis, features, rng
         self.discrete = features.n_actions is not None
-        self.n_updates = 0
+        self.n_updates, self.ready = 0, False
         self._reward_scale = 0.0
         width = basis.actor.n_inputs
         # A row is: input, input N_STEPS later, action features, discounted reward, discount of what follows.
@@ -58,14 +56,14 @@ class NetworkCritic(Critic):
             self._replay[(self._n_stored + np.arange(length)) % len(self._replay)] = rows
             self._n_stored += length
 
-    def students(self) -> np.ndarray:
-        """The students' weights."""
-        return self.basis.to_weights(self._students)
+    def policies(self) -> np.ndarray:
+        """The actors' weights."""
+        return self.basis.to_weights(self._actors)
 
-    def train(self, n_updates: int, incumbents: np.ndarray) -> None:
+    def train(self, n_updates: int, leaders: Sequence[np.ndarray]) -> None:
         """
-        :param n_updates: Gradient steps of the critic. Every other one, the students take a step too.
-        :param incumbents: Weights from which students may restart
+        :param n_updates: Gradient steps of the critic. Every other one, the actors take a step too.
+        :param leaders: Weights from which actors may restart
         """
         stored = self._replay[: self._n_stored]
         if not self._built and not self._start(stored):
@@ -78,20 +76,20 @@ class NetworkCritic(Critic):
             self._fit(inputs, batch[:, 2 * width : -2], targets)
             self.n_updates += 1
             if self.n_updates % 2 == 0:
-                self._teach_students(inputs[: BATCH_SIZE // 2])
+                self._improve_actors(inputs[: BATCH_SIZE // 2])
                 self._target_parameters += 2 * TAU * (self._parameters - self._target_parameters)
-            if self.n_updates % RESTART_INTERVAL == 0:
-                # The first student is never restarted.
-                student = 1 + self.n_updates // RESTART_INTERVAL % (N_STUDENTS - 1)
-                self._students[student] = self.basis.to_positions(incumbents[self.rng.integers(len(incumbents))])
-        self.ready = self.n_updates >= READY_AFTER and bool(np.isfinite(self._students).all())
+            if self.n_updates % RESTART_INTERVAL == 0 and leaders:
+                # The first actor is never restarted.
+                row = 1 + self.n_updates // RESTART_INTERVAL % (N_ACTORS - 1)
+                self._actors[row] = self.basis.to_positions(leaders[self.rng.integers(len(leaders))])
+        self.ready = self.n_updates >= READY_AFTER and bool(np.isfinite(self._actors).all())
 
     def get_state(self) -> dict[str, np.ndarray]:
         if not self._built:
             return {}
         return {
             "network": np.concatenate([part.T.ravel() for layer in self._network for part in layer]),
-            "students": self._students,
+            "students": self._actors,
             "inputs": np.array([self.basis.mean, self.basis.scale]),
             "numbers": np.array([self._reward_scale, self.n_updates]),
         }
@@ -111,11 +109,11 @@ class NetworkCritic(Critic):
         if not len(whole) or not rewards.any() or (discounts.all() and np.ptp(whole) == 0):
             return False
         self._reward_scale = 5 * float(np.abs(rewards).mean())
-        students = 0.5 * self.rng.standard_normal((N_STUDENTS, self.basis.actor.n_weights))
-        self._build(*input_statistics(stored[:, : self._widths[0]]), students)
+        actors = 0.5 * self.rng.standard_normal((N_ACTORS, self.basis.actor.n_weights))
+        self._build(*input_statistics(stored[:, : self._widths[0]]), actors)
         return True
 
-    def _build(self, mean: np.ndarray, scale: np.ndarray, students: np.ndarray) -> None:
+    def _build(self, mean: np.ndarray, scale: np.ndarray, actors: np.ndarray) -> None:
         actor, n_actions = self.basis.actor, self.features.action_width
         self.basis = replace(self.basis, mean=mean, scale=scale)
         self._factors = Basis.unit(actor).factors.astype(np.float32)
@@ -124,10 +122,10 @@ class NetworkCritic(Critic):
             self.rng, [first, *NET_ARCH, last], 3
         )
         self._parameters, self._target_parameters, self._gradient = vectors
-        self._students = students.astype(np.float32)
-        self._student_activations = [differenced(layer.activations) for layer in actor.layers]
+        self._actors = actors.astype(np.float32)
+        self._actor_activations = [differenced(layer.activations) for layer in actor.layers]
         self._optimizer = Adam(self._parameters, LEARNING_RATE)
-        self._student_optimizer = Adam(self._students, STUDENT_LEARNING_RATE, decay=0.01)
+        self._actor_optimizer = Adam(self._actors, ACTOR_LEARNING_RATE, decay=0.01)
         if not self.discrete:
             self._squashed = squashing(actor.policy.action_space, True)[0]  # type: ignore[arg-type]
         self._built = True
@@ -141,7 +139,7 @@ class NetworkCritic(Critic):
 
     def _best_value(self, inputs: np.ndarray) -> np.ndarray:
         if not self.discrete:
-            actions = self._actions(self._run_students(self._students[0], inputs).outputs)
+            actions = self._actions(self._run_actors(self._actors[0], inputs).outputs)
             return self._values(self._target, inputs, actions).outputs[:, 0]
         best = self._values(self._network, inputs).outputs.argmax(1)
         return self._values(self._target, inputs).outputs[np.arange(len(best)), best]
@@ -153,9 +151,9 @@ class NetworkCritic(Critic):
         values.back(errors * actions if self.discrete else errors, self._gradient_layers)
         self._optimizer.step(self._gradient)
 
-    def _teach_students(self, inputs: np.ndarray) -> None:
-        students = self._run_students(self._students, inputs)
-        outputs = students.outputs
+    def _improve_actors(self, inputs: np.ndarray) -> None:
+        actors = self._run_actors(self._actors, inputs)
+        outputs = actors.outputs
         if self.discrete:
             # Lower the expected regret, and the cross-entropy to the better actions where the choice matters.
             regrets = self._values(self._network, inputs).outputs
@@ -166,16 +164,16 @@ class NetworkCritic(Critic):
             slopes += stakes * (chances - _softmax(-4 * regrets))
         else:
             actions = self._actions(outputs)
-            values = self._values(self._network, np.tile(inputs, (N_STUDENTS, 1)), actions.reshape(-1, self._widths[2]))
+            values = self._values(self._network, np.tile(inputs, (N_ACTORS, 1)), actions.reshape(-1, self._widths[2]))
             rises = values.back(np.ones_like(values.outputs))[:, inputs.shape[1] :].reshape(actions.shape)
             # The small pull to zero keeps tanh from saturating, where no gradient is left.
             slopes = 2e-4 / outputs.shape[2] * outputs - rises * (1 - self._squashed * np.square(actions))
-        gradient = np.empty_like(self._students)
-        students.back(slopes / len(inputs), dense(self.basis.actor.matrices(gradient)))
-        self._student_optimizer.step(gradient * self._factors)
+        gradient = np.empty_like(self._actors)
+        actors.back(slopes / len(inputs), dense(self.basis.actor.matrices(gradient)))
+        self._actor_optimizer.step(gradient * self._factors)
 
-    def _run_students(self, students: np.ndarray, inputs: np.ndarray) -> Pass:
-        return Pass(dense(self.basis.actor.matrices(students * self._factors)), self._student_activations, inputs)
+    def _run_actors(self, actors: np.ndarray, inputs: np.ndarray) -> Pass:
+        return Pass(dense(self.basis.actor.matrices(actors * self._factors)), self._actor_activations, inputs)
 
     def _actions(self, outputs: np.ndarray) -> np.ndarray:
         return np.where(self._squashed, np.tanh(outputs), outputs)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_cameo.guidance.critic import Critic
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
 
@@ -16,13 +15,16 @@ MAX_EDGES = 2**17
 STEPS_PER_PLAN = 1000
 
 
-class TableCritic(Critic):
+class TableCritic:
     """
     Fitted Q iteration on the transitions seen so far. It never reads the env's own model.
 
     :param features: The shared view of observations and actions
     :param hopeful: Whether to plan towards untried actions too
     """
+
+    #: Whether it has learned enough to guide a move.
+    ready = False
 
     def __init__(self, features: Features, hopeful: bool):
         assert features.n_states is not None and features.n_actions is not None

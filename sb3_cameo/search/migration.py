@@ -65,6 +65,7 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
     curiosity = chains.pop("curiosity", {}) if same_inputs else {}
     for name in () if same_inputs else ("critic", "bootstrap"):
         chains.pop(name, None)
+    emitters = {"off_policy": chains.pop("critic")} if "network" in chains.get("critic", {}) else {}
     trained = [replace(each, weights=old["basis"]["origin"], ticket=ANCHOR) for each in (*states, *entries)[:1]]
     archive = {
         "evidence": pack_evidence([entry.emptied() for entry in entries]),
@@ -85,7 +86,7 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
             "features": {"mean": features.mean, "scale": features.scale},
             "curiosity": curiosity,
             "trained": pack_evidence(trained if actor.last_layer_only else []),
-            "emitters": {"chains": chains | {"evidence": pack_evidence(states)}},
+            "emitters": emitters | {"chains": chains | {"evidence": pack_evidence(states)}},
             "archive": archive,
         }
     )

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from sb3_cameo.archive.archive import Archive
+from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.standings import Standings
+from sb3_cameo.policies.actor import Actor
 from sb3_cameo.search.progress import Progress
 
 # The share of effort that spreads: when the level is known, when it is not, and while the env's threshold is unmet.
@@ -40,6 +42,13 @@ class Outlook:
     def holds(self, ticket: int | None) -> bool:
         """Whether the archive has kept this policy."""
         return ticket in self.archive.candidates
+
+    def leaders(self, actor: Actor) -> list[Evidence]:
+        """The best policy of each source, where that has this layout."""
+        if (now := self.now) is None:
+            return []
+        leaders = [now.candidates[row] for row in now.estimates.leaders.values() if row is not None]
+        return [leader.evidence for leader in leaders if leader.actor is actor]
 
     @property
     def thrift(self) -> float:

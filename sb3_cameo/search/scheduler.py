@@ -158,14 +158,15 @@ class Scheduler:
         }
 
     def _margin_pays(self, outlook: Outlook, cost: float) -> bool:
-        """Whether the leader's emitter, in half its steps again, may widen the margin by enough to pay for them."""
+        """Whether half as much search again may widen the leader's margin by enough to pay for itself in tests."""
         now = outlook.now
         if now is None or (leader := now.estimates.leader) is None or outlook.archive.target is None:
             return False
-        if (account := self.accounts.get(now.candidates[leader].source)) is None:
+        if (account := self.accounts.get(now.candidates[leader].source)) is None or not account.spent:
             return False
-        gain = min(account.rise() / 2, now.verifier.ceiling - now.estimates.best_mean)
-        return bool(gain * cost > (gain + max(now.margin[leader], 0)) * account.spent / 2)
+        searched = sum(self.accounts[name].spent for name in self.emitters)
+        gain = min(account.rise() / 2, now.verifier.ceiling - now.estimates.best_mean) * account.spent / searched
+        return bool(gain * cost > (gain + max(now.margin[leader], 0)) * searched / 2)
 
     def _measure(self, outlook: Outlook, n_steps: int) -> None:
         now, fading = outlook.now, 0.5 ** (4 * n_steps / max(outlook.progress.steps, 1))
