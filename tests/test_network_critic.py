@@ -54,7 +54,7 @@ def test_a_saved_network_is_in_the_order_of_torch_parameters():
 
 
 @pytest.mark.parametrize("action_space", [spaces.Discrete(2), spaces.Box(-2, 2, (1,))])
-def test_the_students_learn_the_best_action_from_random_play(action_space):
+def test_the_actors_learn_the_best_action_from_random_play(action_space):
     rng, actor = np.random.default_rng(0), Actor(MlpPolicy(spaces.Box(0, 200, (1,)), action_space))
     observations = rng.uniform(0, 200, (2000, 1)).astype(np.float32)
     discrete = isinstance(action_space, spaces.Discrete)
@@ -65,10 +65,10 @@ def test_the_students_learn_the_best_action_from_random_play(action_space):
     critic = NetworkCritic(basis, features, rng)
     rewards = -1e3 * np.square(actions - best).ravel()
     critic.observe([episode([o, o], [a], [r]) for o, a, r in zip(observations, actions, rewards, strict=True)])
-    critic.train(600, actor.read()[None])
+    critic.train(600, [actor.read()])
     assert critic.ready
 
     restored = NetworkCritic(basis, features, rng)
     restored.set_state(critic.get_state())
-    chosen = actor.decode(actor.outputs(restored.students()[:1], observations[None])[0])
+    chosen = actor.decode(actor.outputs(restored.policies()[:1], observations[None])[0])
     assert np.abs(chosen - best).mean() < 0.15

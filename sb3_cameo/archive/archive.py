@@ -216,7 +216,9 @@ class Archive:
             # A member gives way only to one that will pass in its place.
             rows, proven = np.flatnonzero(distinct), now.member | now.sure_of(1)
             distinct[rows[np.lexsort((-rows, estimates.mean[rows], proven[rows]))[:excess]]] = False
-        self.distinct, self._unplaced = frozenset(estimates.tickets[distinct].tolist()), set()
+        self.distinct = frozenset(estimates.tickets[distinct].tolist())
+        # One that the level has overtaken is placed again if that comes down.
+        self._unplaced = set(estimates.tickets[estimates.nominated & ~now.winning].tolist())
         return bool((distinct != now.distinct).any())
 
     @staticmethod

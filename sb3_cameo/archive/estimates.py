@@ -44,7 +44,7 @@ class Estimates:
     :param candidates: At least one
     :param variance: The variance of a return, for use until some candidate has two episodes
     :param history: For each candidate that is gone: its median return, its episodes, and their summed shortfall from it
-    :param limits: A candidate that seems to break them has a penalty in its ``mean``, and leads only if all do
+    :param limits: A candidate that seems to break them has a penalty in its ``mean``. One that clearly keeps them leads.
     """
 
     def __init__(self, candidates: Sequence[Candidate], variance: float, history: np.ndarray, limits: Limits):
@@ -80,15 +80,17 @@ class Estimates:
         degrees = self.divisor[:, None] - 1
         self.cost_variances = (squares + BORROWED * squares.sum(0) / max(degrees.sum(), 1)) / (degrees + BORROWED)
         self.cost_errors = np.sqrt(self.cost_variances / self.divisor[:, None])
-        self._feasible = limits.excess(self.costs) == 0
-        # A promise has had its penalty, and a pilot has the benefit of the doubt.
-        self.mean = self.mean - run * limits.penalty(self.costs - self.cost_errors * ~self.nominated[:, None] / 2)
-        self._low -= limits.penalty(self.costs + CLEAR * self.cost_errors)
+        # A limit at the lowest cost leaves no room for doubt, so there a clean record has to do.
+        doubt = (CLEAR + 1) * self.cost_errors * (limits.most > limits.lowest)
+        self._feasible = limits.excess(self.costs + doubt) == 0
+        # A promise has had its penalty.
+        self.mean = self.mean - run * limits.penalty(self.costs)
+        self._low -= limits.penalty(self.costs + doubt)
         self._low -= ~self._feasible * 2 * np.ptp(np.append(self._low[np.isfinite(self._low)], self.mean))
 
     @property
     def any_feasible(self) -> bool:
-        """Whether some candidate seems to keep the limits."""
+        """Whether some candidate clearly keeps the limits."""
         return not self.limits or bool((self._feasible & (self.count >= MIN_EPISODES)).any())
 
     def _leader(self, among: np.ndarray) -> int | None:

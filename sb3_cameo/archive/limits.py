@@ -58,6 +58,12 @@ class Limits:
         most = np.array([limit.most for limit in self.each])
         return most + 1e-9 * np.abs(most)
 
+    @property
+    def lowest(self) -> np.ndarray:
+        """The lowest of each cost, with as much room."""
+        lowest = np.array([low for low, _ in self.ranges])
+        return lowest + 2e-9 * np.abs(lowest)
+
     @cached_property
     def units(self) -> np.ndarray:
         """How much each cost may exceed its lowest."""

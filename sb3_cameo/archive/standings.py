@@ -8,8 +8,9 @@ from sb3_cameo.archive.distance import BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates
 from sb3_cameo.archive.verifier import TEN, Verifier, bar, passing
 
-# A pilot is this share of the test that would follow it, within these bounds.
-PILOT_SHARE, MIN_PILOT, MAX_PILOT = 0.15, 2, 32
+# A pilot is this share of the test that would follow it, within these bounds. Where episodes are short, the upper
+# one is as many as ``PILOT_STEPS`` allow, up to the last number.
+PILOT_SHARE, MIN_PILOT, MAX_PILOT, MAX_SHORT_PILOT = 0.15, 2, 32, 128
 # A pilot goes on until noise adds this much to a squared distance, for at most this many steps.
 PILOT_BLUR, PILOT_STEPS = 0.05, 1000
 # A nominee has until it has twice the evidence that it needs, or this many steps, to show that it differs.
@@ -66,6 +67,8 @@ class Standings:
             return int(sure[np.lexsort((-self.evidence[sure], -estimates.mean[sure]))[0]])
         if estimates.leader is None and estimates.anchor is not None:
             return estimates.anchor
+        if estimates.limits and estimates.leader is not None:
+            return estimates.leader
         # A promise flatters.
         doubt = CLEAR * estimates.error * np.where(estimates.count > 0, 1, 1.5)
         return int(np.lexsort((-estimates.count, doubt - estimates.mean))[0])
@@ -102,6 +105,7 @@ class Standings:
         if self.verifier.deterministic:
             return np.full(len(self.price), MIN_PILOT)
         episodes = bar(self.losses, TEN) * self.price / self.estimates.length
+        most = np.clip(PILOT_STEPS / self.estimates.length, MAX_PILOT, MAX_SHORT_PILOT)
         # Each nominee that fails raises the bar for all.
         longer = np.clip(self.losses / 2, 1, 2)
         # Where episodes are short and their behaviour is noisy, it also takes a first look at how far off they lie.
@@ -109,7 +113,7 @@ class Standings:
             self.positions.noise * self.estimates.divisor / PILOT_BLUR, PILOT_STEPS / self.estimates.length
         )
         return np.maximum(
-            np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, MAX_PILOT) * longer, blur * bool(len(self.members))
+            np.clip(np.ceil(PILOT_SHARE * episodes), MIN_PILOT, most) * longer, blur * bool(len(self.members))
         )
 
     @cached_property

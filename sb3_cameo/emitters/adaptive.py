@@ -105,6 +105,8 @@ class AdaptiveChains(Chains):
         self.noise, self._good, self._enough = np.nan, np.zeros(0, int), outlook.enough
         if now is not None and now.estimates.leader is not None:
             self.noise = np.sqrt(now.estimates.pooled)
+            if limits := self.limits:
+                self.noise += limits.penalty(limits.most + np.sqrt(now.estimates.cost_variances.mean(0)))
             self._good = np.array([row for row in now.good if now.candidates[row].actor is self.basis.actor], int)
             for trial in self._offered:
                 self.mixtures[SPREAD].credit(trial.move[1], trial.jump**JUMP_POWER * outlook.holds(trial.ticket))

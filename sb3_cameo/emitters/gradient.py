@@ -29,6 +29,8 @@ class GradientSettings:
     :param batch: The least and the most steps in an update. Small ones start faster, and large ones end higher.
     :param batch_share: Between those, an update has this share of the steps so far
     :param noise: The first scale of the noise on a Box action, before any squashing
+    :param cooling: The updates after which its ceiling has halved, and the lowest ceiling. A gait that has to survive
+        noise is slow.
     :param trained_noise: That around a trained policy, relative to the spread of its outputs
     :param plain_share: The share of episodes without noise, which the archive is offered: climbing, and spreading
     :param push: The most weight that being different may have, once some policy is good enough
@@ -51,6 +53,7 @@ class GradientSettings:
     batch: tuple[int, int] = (512, 4096)
     batch_share: float = 1 / 40
     noise: float = 0.6
+    cooling: tuple[float, float] = (250, 0.15)
     trained_noise: float = 0.4
     plain_share: tuple[float, float] = (0.06, 0.2)
     push: float = 0.85
@@ -80,7 +83,7 @@ class GradientEmitter(Emitter):
     Trains a ``Population`` by PPO, features extractor included.
 
     Each policy but the first also earns a reward for moving its behaviour away from the others', for as long as its
-    return is enough. Once there is a set, a population that has stopped rising and adding to it makes way for a new one.
+    return is enough. Once there is a set, a population that neither rises nor adds to it makes way for a new one.
     """
 
     name = "gradient"
@@ -191,6 +194,7 @@ class GradientEmitter(Emitter):
             self.ppo.update(
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )
+            self._cool()
             self._adjust_push(outlook)
             self.lagrangian.update(outlook.archive.limits, outlook.spare)
             self._export()
@@ -235,6 +239,12 @@ class GradientEmitter(Emitter):
         self.returns[owner] = (1 - rate) * np.nan_to_num(self.returns[owner]) + rate * gained
         rate = max(share, 1 / (1 + self.n_steps / len(self.returns) / len(seen)) * 0.4, first)
         self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
+
+    def _cool(self) -> None:
+        if self.ppo.likelihood.continuous and self.setup.trained is None:
+            (life, least), first = self.settings.cooling, self.settings.noise
+            ceiling = max(1.25 * first / (1 + (self.ppo.n_updates / life) ** 2), least)
+            self.population.log_scale.data.clamp_(max=np.log(ceiling))
 
     def _review(self, outlook: Outlook) -> None:
         """Note the ways that are known, and start another island once this one has long stopped paying."""

@@ -1,4 +1,4 @@
-"""Prices for the limited costs, set by a PI controller (Stooke et al., 2020)."""
+"""Prices for the limited costs, whose logs follow a PI controller (Stooke et al., 2020)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +15,17 @@ class LagrangianSettings:
     """
     A price's unit is the range of the returns for the cost's ``Limits.units``, which is also that of its error.
 
-    :param proportional: The price that an error of one adds while it lasts
-    :param integral: The price that it adds for good, in each update
+    :param proportional: How much an error of one adds to the log of a price while it lasts
+    :param integral: How much it adds for good, in each update
+    :param bounds: The least, the first and the highest price
     :param room: The share of the return to spare that is spent on keeping below a limit, since margin shortens a test
     :param margin: The least and the most by which to keep below it
     :param memory: The episodes without noise over which their difference from the others is averaged
     """
 
-    proportional: float = 0.25
-    integral: float = 0.05
+    proportional: float = 1.0
+    integral: float = 0.3
+    bounds: tuple[float, float, float] = (0.003, 0.1, 100.0)
     room: float = 0.4
     margin: tuple[float, float] = (0.01, 0.25)
     memory: int = 16
@@ -36,7 +38,8 @@ class Lagrangian:
 
     def __init__(self, limits: Limits):
         self._columns = limits.columns
-        self.prices, self.aims, self._integrals, self._calm = np.zeros((4, len(limits.each)))
+        self.prices, self.aims, self._calm = np.zeros((3, len(limits.each)))
+        self._integrals = np.full(len(limits.each), self.settings.bounds[1])
         self._usual: np.ndarray | None = None
         self._batch: list[np.ndarray] = []
 
@@ -61,11 +64,11 @@ class Lagrangian:
             return
         settings, unit = self.settings, (limits.return_range or 1) / limits.units
         self._usual, self._batch = np.mean(self._batch, 0), []
-        margins = settings.room * spare / np.maximum(self._integrals * unit * limits.units, 1e-30)
+        margins = settings.room * spare / (self._integrals * unit * limits.units)
         self.aims = limits.most - limits.units * margins.clip(*settings.margin)
         errors = ((self._usual + self._calm - self.aims) / limits.units).clip(-1, 1)
-        self._integrals = np.maximum(self._integrals + settings.integral * errors, 0)
-        self.prices = unit * np.maximum(self._integrals + settings.proportional * errors, 0)
+        self._integrals = (self._integrals * np.exp(settings.integral * errors)).clip(*settings.bounds[::2])
+        self.prices = unit * self._integrals * np.exp(settings.proportional * errors)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """What to save."""

@@ -23,7 +23,6 @@ class PPOSettings:
     :param learning_rate: The largest. The horizon is unknown, so the step size follows ``target_kl`` in its place.
     :param ent_coef: For a choice, where it keeps a sparse reward findable, and for a Box, whose noise would otherwise
         fade before a gait is found
-    :param ent_life: The updates after which the second has halved, since a gait is slow if it has to survive noise
     :param saturation: The outputs beyond which squashing hides the noise, and the weight of a penalty on them
     :param refresh: Epochs between estimates of the advantages, which improve with the critic
     :param critic_first: Updates of the critic alone, before a trained policy is changed
@@ -38,8 +37,7 @@ class PPOSettings:
     target_kl: float = 0.04
     max_grad_norm: float = 1.0
     ent_coef: tuple[float, float] = (0.005, 0.02)
-    ent_life: int = 150
-    saturation: tuple[float, float] = (1.5, 0.1)
+    saturation: tuple[float, float] = (2.0, 0.1)
     refresh: int = 2
     critic_first: int = 4
 
@@ -165,11 +163,9 @@ class PPO:
         ratios = (log_ratios := (log_probs - old).clamp(-10, 10)).exp()
         clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
         gain = th.minimum(ratios * advantages, clipped * advantages).mean()
+        gain = gain + settings.ent_coef[self.likelihood.continuous] * entropy
         if self.likelihood.continuous:
-            gain = gain + settings.ent_coef[1] / (1 + (self.n_updates / settings.ent_life) ** 2) * entropy
             gain = gain - settings.saturation[1] * self.likelihood.excess(outputs, settings.saturation[0])
-        else:
-            gain = gain + settings.ent_coef[0] * entropy
         self.optimizer.zero_grad()
         (th.nn.functional.mse_loss(values, targets) - gain).backward()
         th.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True)

@@ -40,7 +40,7 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
         costs = estimates.costs[estimates.count >= MIN_EPISODES]
         closest = estimates.limits.describe(costs[estimates.limits.excess(costs).argmin()])
         advice = "Learn for longer, or raise cost_limit."
-        return Shortfall("limit", f"No policy that was found keeps the limits: the closest has {closest}. {advice}")
+        return Shortfall("limit", f"No policy has been shown to keep the limits: the closest has {closest}. {advice}")
     if not now.estimates.beats(archive.random) and (archive.target is None or best < now.level):
         advice = "Learn for longer, give rewards for partial progress, or start from a trained model with from_model."
         return Shortfall("random", f"No policy has been shown to do better than random: {figures}. {advice}")
