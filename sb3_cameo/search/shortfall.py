@@ -65,7 +65,7 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
 
 def _figures(outlook: Outlook, best: float) -> str:
     archive, figures = outlook.archive, f"the best return is {best:.6g}"
-    if math.isfinite(archive.random.mean):
+    if math.isfinite(archive.random.mean) and not archive.limits:
         figures += f", random policies get {archive.random.mean:.6g}"
     if archive.target is not None:
         return f"{figures}, and target_return is {archive.target:g}"

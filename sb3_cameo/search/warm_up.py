@@ -65,7 +65,9 @@ class Baseline:
         """Their summary, whose mean is a worth like the candidates'. The quartile does not depend on the cap."""
         if not (n := len(self.rows)):
             return RandomPlay()
-        # What is won by breaking a limit is no reason to doubt a policy that keeps it.
-        values = utility.values(np.where(self.rows[:, 2], self.returns.min(), self.returns))
+        # What is won by breaking a limit is no yardstick for a policy that keeps it.
+        kept = self.rows[:, 2] == 0
+        values = utility.values(np.where(kept, self.returns, self.returns.min()))
         error = values.std(ddof=1) / np.sqrt(n) if n >= MIN_RANDOM else np.inf
-        return RandomPlay(float(values.mean()), float(error), float(np.sort(self.rows[:, 1])[n // 4]))
+        poor = np.sort(self.rows[kept, 1])[kept.sum() // 4] if kept.any() else self.rows[:, 1].min()
+        return RandomPlay(float(values.mean()), float(error), float(poor))
