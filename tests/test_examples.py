@@ -14,6 +14,7 @@ RUNS = {
     ),
     "changed_dynamics": ({"total_timesteps": 30_000, "n_episodes": 2}, "changed_dynamics.png"),
     "own_env": ({"total_timesteps": 60_000}, "own_env.png"),
+    "battery": ({"total_timesteps": 25_000, "target_return": 10}, "battery.png"),
     "beside_ppo_and_dqn": ({"total_timesteps": 2048, "n_episodes": 2}, "beside_ppo_and_dqn.png"),
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_cameo.analysis.disagreement import Place, Steps, disagree, worst_place
 from sb3_cameo.analysis.profiles import Profiler, first_seed
+from sb3_cameo.archive.evidence import outcomes_of
 from sb3_cameo.archive.intervals import interval
 from sb3_cameo.archive.records import Record, Records, bounded_columns, number, share, span
 from sb3_cameo.checks import check_integer
@@ -136,7 +137,7 @@ class PairedRuns:
                 size += sum(episode.observations.nbytes for episode in own[done:])
         profiler.add([episode for own in self.episodes for episode in own])
         self.records = profiler.records(everyone)
-        self._outcomes = [profiler.outcomes_of(own) for own in self.episodes]
+        self._outcomes = [outcomes_of(own) for own in self.episodes]
         self._traits = [profiler.traits.values(*both) for both in zip(self.episodes, self._outcomes, strict=True)]
         # For each policy, its actions in all the episodes, policy by policy.
         self._replayed = [profiler.replay(index, [e for own in self.episodes for e in own]) for index in everyone]

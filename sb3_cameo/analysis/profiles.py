@@ -9,7 +9,7 @@ import numpy as np
 
 from sb3_cameo.analysis.lineup import Lineup, Policies, name_policies, share_normalization
 from sb3_cameo.archive.behaviour import Behaviours, Descriptor
-from sb3_cameo.archive.evidence import GROSS, outcomes_of
+from sb3_cameo.archive.evidence import outcomes_of
 from sb3_cameo.archive.records import Record, Records, bounded_columns
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer
 from sb3_cameo.describing.glossary import Glossary, Names
@@ -149,15 +149,10 @@ class Profiler:
         for episodes in self.play(indices, n_episodes):
             self.add(episodes)
 
-    @staticmethod
-    def outcomes_of(episodes: Sequence[Episode]) -> np.ndarray:
-        """Rows as in ``Evidence.outcomes``, with a column for each measure."""
-        return np.hstack([outcomes_of(episodes)[:, : GROSS + 1], [episode.measures for episode in episodes]])
-
     def add(self, episodes: list[Episode]) -> None:
         """Add each episode to the record of the policy that its ticket names."""
         self._behaviours = self._behaviours or self._make_behaviours(episodes)
-        descriptors, outcomes = self._behaviours.describe(episodes).astype(np.float64), self.outcomes_of(episodes)
+        descriptors, outcomes = self._behaviours.describe(episodes).astype(np.float64), outcomes_of(episodes)
         rows = zip(episodes, outcomes, descriptors, self.traits.values(episodes, outcomes), strict=True)
         for episode, outcome, descriptor, traits in rows:
             self._outcomes[index := episode.ticket].append(outcome)

@@ -56,16 +56,8 @@ class Behaviours:
     def scale(self, behaviours: np.ndarray) -> np.ndarray:
         """What to divide each coordinate by, given the behaviours in the set."""
         if self.descriptor is not None:
-            spread = behaviours.std(0, dtype=np.float64)
-            spread = np.maximum(spread, 1e-4 * np.abs(behaviours).max(0))
-            return np.where(spread > 0, spread, 1).astype(np.float32)
-        scale = np.ones(behaviours.shape[1], np.float32)
-        if self.features.n_states is None:
-            # Good policies often range far wider than those of the warm-up.
-            width = self.features.observation_width
-            means, spreads = behaviours[:, :width], behaviours[:, width:]
-            scale[:] = np.tile(np.maximum(np.sqrt(means.var(0) + np.square(spreads).mean(0)), 1), 2)
-        return scale
+            return own_scale(behaviours)
+        return np.ones(behaviours.shape[1], np.float32) if self._n_states else moments_scale(behaviours)
 
     def _visits(self, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         width = min(self._n_states, MAX_VISIT_WIDTH)
@@ -81,6 +73,18 @@ class Behaviours:
             if row.dtype.kind not in "biuf" or not 0 < len(row) == len(rows[0]) or not np.isfinite(row).all():
                 raise ValueError(f"behaviour must return finite numbers, equally many for every episode; got {row!r}")
         return np.array(rows, np.float32)
+
+
+def own_scale(behaviours: np.ndarray) -> np.ndarray:
+    """The unit of each coordinate of a user's descriptor: its spread over these policies."""
+    spread = np.maximum(behaviours.std(0, dtype=np.float64), 1e-4 * np.abs(behaviours).max(0))
+    return np.where(spread > 0, spread, 1).astype(np.float32)
+
+
+def moments_scale(behaviours: np.ndarray) -> np.ndarray:
+    """The unit of means and standard deviations. Good policies often range far wider than those of the warm-up."""
+    means, spreads = np.hsplit(behaviours, 2)
+    return np.tile(np.maximum(np.sqrt(means.var(0) + np.square(spreads).mean(0)), 1), 2).astype(np.float32)
 
 
 def distances_to(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

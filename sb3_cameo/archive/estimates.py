@@ -44,7 +44,7 @@ class Estimates:
     :param candidates: At least one
     :param variance: The variance of a return, for use until some candidate has two episodes
     :param history: For each candidate that is gone: its median return, its episodes, and their summed shortfall from it
-    :param limits: A candidate that seems to break them has a penalty in its ``mean``. One that clearly keeps them leads.
+    :param limits: One that seems to break them has a penalty in its ``mean``. One that clearly keeps them leads.
     """
 
     def __init__(self, candidates: Sequence[Candidate], variance: float, history: np.ndarray, limits: Limits):

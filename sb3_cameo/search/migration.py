@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_cameo.archive.archive import Experience
-from sb3_cameo.archive.behaviour import Behaviours
+from sb3_cameo.archive.behaviour import Behaviours, moments_scale, own_scale
 from sb3_cameo.archive.candidate import ANCHOR
 from sb3_cameo.archive.evidence import COST, LENGTH, RETURN, Evidence, pack_evidence, unpack_evidence
 from sb3_cameo.archive.selection import farthest_first
@@ -15,6 +15,9 @@ from sb3_cameo.rollouts import Transitions
 from sb3_cameo.rollouts.features import MAX_WIDTH, Features
 from sb3_cameo.search.search import USER, Search
 from sb3_cameo.utility import CVaR, MeanReturn
+
+# The standard errors in the bounds by which those formats ordered the safest.
+OLD_CLEAR = 2.2
 
 
 def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
@@ -120,14 +123,12 @@ def _orders(
     if not len(members):
         return np.zeros((len(entries), 0)), np.zeros((0, 3), int)
     raw = np.array([entry.behaviour for entry in entries])
-    scale = np.ones(raw.shape[1], np.float32)
+    scale, width = np.ones(raw.shape[1], np.float32), min(len(features["mean"]), MAX_WIDTH)
     if blank.settings.behaviour is not None:
-        spread = np.maximum(raw.std(0, dtype=np.float64), 1e-4 * np.abs(raw).max(0))
-        scale = np.where(spread > 0, spread, 1).astype(np.float32)
+        scale = own_scale(raw)
     elif not blank.actor.tabular:
-        width = min(len(features["mean"]), MAX_WIDTH)
-        means, spreads = raw[:, :width], raw[:, width : 2 * width]
-        scale[: 2 * width] = np.tile(np.maximum(np.sqrt(means.var(0) + np.square(spreads).mean(0)), 1), 2)
+        # These formats have coordinates for the actions too, after the others.
+        scale[: 2 * width] = moments_scale(raw[:, : 2 * width])
 
     def moments(utility: MeanReturn | None) -> tuple[np.ndarray, np.ndarray]:
         rows = [(each.outcomes[:, COST] if utility is None else each.values(utility)) for each in tested]
@@ -138,9 +139,13 @@ def _orders(
     counts, lessons = np.array([len(each.outcomes) for each in tested]), saved["lessons"]
     (mean, squares), (tail, tail_squares), (cost, cost_squares) = map(moments, (blank.settings.utility, CVaR(), None))
     pooled = max(squares.sum() / max((counts - 1).sum(), 1), lessons["squares"] / max(lessons["degrees"], 1))
-    tail = tail - 2.2 * np.sqrt(tail_squares + 100 * max(pooled, lessons["catastrophe"] ** 2)) / counts
+    tail = (
+        tail
+        - OLD_CLEAR * np.sqrt(tail_squares + CVaR().alpha ** -2 * max(pooled, lessons["catastrophe"] ** 2)) / counts
+    )
     cost = (
-        cost + 2.2 * np.sqrt(cost_squares + cost_squares.sum() / (counts.sum() + len(entries) - len(tested))) / counts
+        cost
+        + OLD_CLEAR * np.sqrt(cost_squares + cost_squares.sum() / (counts.sum() + len(entries) - len(tested))) / counts
     )
     first = np.lexsort((mean[rows], np.array([entries[row].ticket == ANCHOR for row in members])))[-1]
     orders = (

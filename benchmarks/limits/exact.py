@@ -40,7 +40,7 @@ class Dispatch(gym.Env):
 
 
 class Legs(gym.Env):
-    """Drive eight legs, each late, on time, early or very early. Speed pays, and risks an incident. The legs differ in both."""
+    """Drive eight legs, each late, on time, early or very early. Speed pays, and risks an incident."""
 
     N_LEGS, LIMIT = 8, 1.0
     observation_space, action_space = spaces.Discrete(N_LEGS + 1), spaces.Discrete(4)

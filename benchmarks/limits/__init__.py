@@ -1,0 +1,1 @@
+"""Hard limits: on the mean cost of an episode, and on actions."""
