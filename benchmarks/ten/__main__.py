@@ -13,8 +13,8 @@ from itertools import product
 
 from benchmarks.ten import report
 from benchmarks.ten.cases import CASES, GROUPS
-from benchmarks.ten.ours import VARIANTS
 from benchmarks.ten.runs import PPO, SEEDS, Run
+from benchmarks.ten.variants import VARIANTS
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

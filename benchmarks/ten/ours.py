@@ -12,30 +12,9 @@ from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.policies import BasePolicy
 
 from benchmarks.ten.cases import TEN, Case
+from benchmarks.ten.variants import VARIANTS
 from sb3_cameo import CAMEO
-from sb3_cameo.emitters import (
-    DEFAULT_EMITTERS,
-    AdaptiveChains,
-    GradientEmitter,
-    OffPolicyEmitter,
-    Rehearsal,
-    SubspaceChains,
-)
 
-
-def _without(kind: type) -> dict[str, Any]:
-    return {"emitters": [each for each in DEFAULT_EMITTERS if each is not kind]}
-
-
-#: The keyword arguments of each variant, under the name that ``--method`` takes.
-VARIANTS: dict[str, dict[str, Any]] = {
-    "cameo": {},
-    "no-chains": _without(AdaptiveChains),
-    "no-gradient": _without(GradientEmitter),
-    "no-off-policy": _without(OffPolicyEmitter),
-    "no-subspace": _without(SubspaceChains),
-    "no-rehearsal": _without(Rehearsal),
-}
 N_ENVS = 8
 
 

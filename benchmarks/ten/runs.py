@@ -43,7 +43,7 @@ class Run:
     What to run.
 
     :param task: A key of ``CASES``
-    :param method: ``PPO`` or a key of ``ours.VARIANTS``
+    :param method: ``PPO`` or a key of ``VARIANTS``
     :param steps: Budget in env steps
     :param seed: Seed of the model and its envs
     """
