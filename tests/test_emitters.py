@@ -1,11 +1,13 @@
 """What every source of candidates must do, a user's own included."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_cameo import CAMEO, Emitter, Trial
-from sb3_cameo.emitters import DEFAULT_EMITTERS, AdaptiveChains, Chains
+from sb3_cameo.emitters import DEFAULT_EMITTERS, AdaptiveChains, Chains, OffPolicyEmitter
 from tests.envs import Cue, learn_until, set_size, solve
 from tests.lines import Line, check_records
 from tests.test_saving import arrays, load, to_bytes
@@ -60,7 +62,7 @@ def watched(kind, asked, told):
 
 def model_of(kind, emitter=None):
     """Those that refine the archive's policies have a second emitter to fill it."""
-    alone = kind in (Chains, AdaptiveChains, HillClimber) or kind.name == "gradient"
+    alone = kind in (Chains, AdaptiveChains, HillClimber) or kind.name in ("gradient", "off_policy")
     emitters = [emitter or kind] + [HillClimber] * (not alone)
     temperature = 1.0 if kind is Chains else "auto"
     env = make_vec_env(Line, 3)
@@ -68,9 +70,13 @@ def model_of(kind, emitter=None):
 
 
 @pytest.mark.parametrize("kind", [*DEFAULT_EMITTERS, Chains, HillClimber])
-def test_an_emitter_keeps_the_contract(kind):
+def test_an_emitter_keeps_the_contract(kind, monkeypatch):
+    eager = replace(OffPolicyEmitter.settings, learning_starts=0, steps_per_update=2, updates_per_episode=2)
+    monkeypatch.setattr(OffPolicyEmitter, "settings", eager)
     asked, told = [], []
-    model = learn_until(model_of(kind, watched(kind, asked, told)), lambda model: len(told) >= 20 and set_size(model))
+    least = 5 if kind is OffPolicyEmitter else 20  # it rests once the task is solved
+    model = model_of(kind, watched(kind, asked, told))
+    learn_until(model, lambda model: len(told) >= least and set_size(model))
     assert len(set(told)) == len(told) and set(told) <= set(asked) and len(asked) - len(told) <= 70
     check_records(model, Line())
 

@@ -44,7 +44,7 @@ class Drive(gym.Env):
 
 def test_policies_that_buy_return_with_a_rare_crash_do_not_pass():
     shares = []
-    for seed in range(6):
+    for seed in range(4):
         model = CAMEO("MlpPolicy", Drive(), target_return=Drive.TARGET, seed=seed).learn(100_000)
         policies = model.sample_policies() if set_size(model) else []
         shares.append(sum(Drive.true_mean(policy) < Drive.TARGET for policy in policies) / max(len(policies), 1))

@@ -59,7 +59,7 @@ def test_no_process_outlives_a_script(ending, tmp_path):
         os.killpg(run.pid, signal.SIGINT) if ending == "Ctrl-C" else run.kill()
         errors = run.communicate(timeout=120)[1]
     assert set(steps_taken(tmp_path)) <= set(family) and not running(family, 60)
-    assert ending == "kill" or (errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n"))
+    assert ending == "kill" or (errors.count("Traceback") == 1 and "\nKeyboardInterrupt\n" in errors)
 
 
 def vectorised(make):

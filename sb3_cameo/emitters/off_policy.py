@@ -69,9 +69,9 @@ class OffPolicyEmitter(Emitter):
         # Tests repeat one policy, which teaches a network little. Its targets take no account of masks.
         episodes = [trial.whole_episodes[0] for trial in trials if trial.size == 1]
         critic.observe(episodes := [episode for episode in episodes if episode.masks is None])
-        if now is None or outlook.progress.steps < settings.learning_starts * outlook.thrift:
+        if outlook.progress.steps < settings.learning_starts * outlook.thrift:
             return
-        effort = 1 if on_trust or now.candidates[now.best].source == self.name else settings.idle
+        effort = 1 if on_trust or now is None or now.candidates[now.best].source == self.name else settings.idle
         n_steps = sum(len(episode.rewards) for episode in episodes)
         self._updates_due += effort * n_steps / (settings.steps_per_update * outlook.thrift)
         if self._updates_due >= settings.updates_per_episode:
