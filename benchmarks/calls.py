@@ -60,7 +60,7 @@ def trained(env_id: str) -> CAMEO:
 
 def fill(model: CAMEO, size: int) -> CAMEO:
     """Replace the model's set by ``size`` jittered copies of its members."""
-    archive, now, rng = model._search.archive, model._search.standings, np.random.default_rng(0)
+    archive, now, rng = model._search.archive, model._search.verdicts, np.random.default_rng(0)
 
     def jitter(values: np.ndarray) -> np.ndarray:
         return (values + rng.normal(0, 0.01, values.shape)).astype(values.dtype)

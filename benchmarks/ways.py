@@ -65,7 +65,7 @@ def statements_that_hold(model: CAMEO, task: Task, policies: list) -> tuple[int,
     profiler = Profiler(policies, task.make(), seed=10**6)
     profiler.run(rows, FRESH_EPISODES)
     fresh, held = profiler.table(rows), []
-    table = traits_of(search.standings, search.archive.behaviours, profiler.glossary, ())
+    table = traits_of(search.verdicts, search.archive.behaviours, profiler.glossary, ())
     for row, found in enumerate(table.contrasts([[row] for row in rows])):
         for trait, value, other in found[:N_PHRASES]:
             means = fresh.means[:, fresh.traits.index(trait)]

@@ -356,7 +356,7 @@ class CAMEO(BaseAlgorithm):
 
     def _reason_to_stop(self, began_at: int) -> str | None:
         search = self._search
-        why = shortfall(search.outlook)
+        why = shortfall(search.status)
         solved = why is None or why.kind == "unverified"
         return search.progress.reason_to_stop(began_at, solved, search.n_members, search.settings.n_policies)
 
@@ -431,7 +431,7 @@ class CAMEO(BaseAlgorithm):
             warn_of_missing_key(self.cost)
         if self._search.n_members:
             warn_of_missing_measures([key for key in self._missing() if key is not None])
-        why = shortfall(self._search.outlook)
+        why = shortfall(self._search.status)
         message = (
             f"CAMEO stopped after {self.num_timesteps:,} steps with {self._search.n_members} "
             f"verified policies: {self.stop_reason}."
@@ -533,7 +533,7 @@ class CAMEO(BaseAlgorithm):
         n, search = check_integer("n", n), self._search
         if n > MAX_POLICIES:
             raise ValueError(f"At most {MAX_POLICIES:,} policies can be generated in one call; got n={n:,}")
-        if (now := search.standings) is None or not (search.n_members or (not verify and now.estimates.veteran.any())):
+        if (now := search.verdicts) is None or not (search.n_members or (not verify and now.estimates.veteran.any())):
             raise ValueError("There is no verified policy to generate from: call learn() first, or for longer.")
         draw = partial(search.generator.draw, search.rng, now)
         if not verify:

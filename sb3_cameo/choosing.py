@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_cameo.archive.candidate import Inherited
 from sb3_cameo.archive.records import MIN_FOR_TAIL, Record, Records
 from sb3_cameo.archive.selection import NAMES, Select, apply_key, order_members
-from sb3_cameo.archive.standings import MIN_PILOT, Standings
+from sb3_cameo.archive.verdicts import MIN_PILOT, Verdicts
 from sb3_cameo.archive.verifier import FLAWLESS_GROWTH, bar
 from sb3_cameo.describing.glossary import Glossary
 from sb3_cameo.describing.members import traits_of, ways_of
@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     """
     A policy, with what ``Record.from_outcomes`` needs. Records are made only when they are asked for.
 
-    :param row: A member's index in the standings
+    :param row: A member's index in the verdicts
     """
 
     player: Player
@@ -64,7 +64,7 @@ def choose(
         n_excluded = int((keys == -np.inf).sum())
         chosen = [chosen[index] for index in np.argsort(-keys, kind="stable")[: len(keys) - n_excluded][:n]]
     if len(chosen) < (n or 1):
-        why = None if select == "chain" else shortfall(search.outlook)
+        why = None if select == "chain" else shortfall(search.status)
         advice = "Learning for longer may give more." if why is None else why.text
         if n_excluded:
             advice = f"The select function excluded {n_excluded}. {advice}"
@@ -82,7 +82,7 @@ def choose(
 
 def by_id(search: Search, id_: str) -> Choice:
     """The member or candidate that has this id."""
-    if (now := search.standings) is not None:
+    if (now := search.verdicts) is not None:
         for row, candidate in enumerate(now.candidates):
             if id_of(candidate.evidence.weights) == id_:
                 return _choice(search, now, row, row in _inherited(search, now))
@@ -103,7 +103,7 @@ def records_of(
     :param glossary: The names for descriptions, if the user gave any
     :param missing: The keys of measures that no info has held, and None if the cost is such a key
     """
-    measured, now = measured_keys(search), search.standings
+    measured, now = measured_keys(search), search.verdicts
     records = [choice.record(measured) for choice in chosen]
     if members := {index: choice.row for index, choice in enumerate(chosen) if choice.row is not None}:
         assert now is not None and search.archive is not None
@@ -117,7 +117,7 @@ def records_of(
 
 def ranked(search: Search, n: int | None, select: str, verified: bool) -> list[Choice]:
     """The members, then those of an earlier release that await the present test, then perhaps the other candidates."""
-    if (now := search.standings) is None:
+    if (now := search.verdicts) is None:
         return []
     n = n or len(now.candidates)
     rows = order_members(now, select, n).tolist()
@@ -130,7 +130,7 @@ def ranked(search: Search, n: int | None, select: str, verified: bool) -> list[C
     return [_choice(search, now, row, row in waiting) for row in rows[:n]]
 
 
-def _inherited(search: Search, now: Standings) -> dict[int, Inherited]:
+def _inherited(search: Search, now: Verdicts) -> dict[int, Inherited]:
     """By index. One leaves as soon as it is known to be below the level, or to behave as a member does."""
     rows = np.flatnonzero(now.estimates.veteran & ~now.member)
     rows = rows[(now.estimates.count[rows] < MIN_PILOT) | ~now.like_a_member(rows)]
@@ -139,7 +139,7 @@ def _inherited(search: Search, now: Standings) -> dict[int, Inherited]:
     return {row: old for row in rows.tolist() if (old := now.candidates[row].inherited) is not None}
 
 
-def _choice(search: Search, now: Standings, row: int, inherited: bool) -> Choice:
+def _choice(search: Search, now: Verdicts, row: int, inherited: bool) -> Choice:
     candidate = now.candidates[row]
     evidence, player = candidate.evidence, Player(candidate.actor, candidate.evidence.weights)
     if inherited and (old := candidate.inherited) is not None:
@@ -150,7 +150,7 @@ def _choice(search: Search, now: Standings, row: int, inherited: bool) -> Choice
     return Choice(player, outcomes, behaviour, _ranges(search), member, row if member else None)
 
 
-def _first_unselected(now: Standings, row: int) -> int:
+def _first_unselected(now: Verdicts, row: int) -> int:
     """Where a member's record starts: after its pilot and, if enough are left, what won it a first place."""
     candidate = now.candidates[row]
     returns, start = candidate.returns, candidate.n_pilot or 0
@@ -168,7 +168,7 @@ def _ranges(search: Search) -> np.ndarray | None:
 
 
 def _draws(search: Search, n: int | None) -> list[Choice]:
-    if search.chains is None or (now := search.standings) is None:
+    if search.chains is None or (now := search.verdicts) is None:
         return []
     scale = now.positions.scale if search.settings.behaviour is None else 1
     return [

@@ -11,7 +11,7 @@ def search_metrics(search: Search) -> dict[str, float]:
         metrics |= emitter.metrics()
     if spent := sum(account.spent for account in search.scheduler.accounts.values()):
         metrics |= {f"steps/{name}": account.spent / spent for name, account in search.scheduler.accounts.items()}
-    if (now := search.standings) is not None:
+    if (now := search.verdicts) is not None:
         metrics["set/best_return"], metrics["set/level"] = float(now.estimates.mean[now.best]), float(now.level)
         if len(now.members):
             metrics["set/diversity"] = mean_distance(now.positions.points[now.members])

@@ -105,7 +105,7 @@ def test_measures_are_in_the_records_and_can_select():
     (record,) = CAMEO.load(file).records(1, lambda record: record.measures["fuel"])
     assert record.measures["fuel"] == 8 and record.measure_intervals["fuel"] == (8, 8)
     assert np.isnan(record.measures["fule"])
-    with pytest.raises(ValueError, match="measures .* cannot be changed"):
+    with pytest.raises(ValueError, match=r"measures .* cannot be changed"):
         CAMEO.load(file, measures=["fuel"])
 
 

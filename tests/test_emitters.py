@@ -20,11 +20,11 @@ class HillClimber(Emitter):
         super().__init__(setup)
         self.position, self.best = np.zeros(setup.actor.n_weights), -np.inf
 
-    def ask(self, n_episodes, outlook):
+    def ask(self, n_episodes, status):
         positions = self.position + self.rng.standard_normal((n_episodes, len(self.position)))
         return [Trial(weights) for weights in self.setup.basis.to_weights(positions)]
 
-    def tell(self, trials, outlook):
+    def tell(self, trials, status):
         for trial in trials:
             if (gained := trial.episodes[0].total_reward) > self.best:
                 self.position, self.best = self.setup.basis.to_positions(trial.weights[None])[0], gained
@@ -44,18 +44,18 @@ class HillClimber(Emitter):
 
 def watched(kind, asked, told):
     class Watched(kind):
-        def ask(self, n_episodes, outlook):
+        def ask(self, n_episodes, status):
             assert n_episodes >= 1
-            asked.extend(trials := super().ask(n_episodes, outlook))
+            asked.extend(trials := super().ask(n_episodes, status))
             for trial in trials:
                 assert trial.weights.shape == ((trial.actor or self.setup.actor).n_weights,)
                 assert np.isfinite(trial.weights).all() and trial.size >= 1 and not trial.episodes
             return trials
 
-        def tell(self, trials, outlook):
+        def tell(self, trials, status):
             assert all(len(trial.episodes) == trial.size and trial.evidence is not None for trial in trials)
             told.extend(trials)
-            super().tell(trials, outlook)
+            super().tell(trials, status)
 
     return Watched
 

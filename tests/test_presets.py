@@ -44,9 +44,9 @@ def test_the_bootstrap_runs_one_policy_an_iteration_instead_of_two(bootstrap, ep
     judged = []
 
     class Watched(Chains):
-        def tell(self, trials, outlook):
+        def tell(self, trials, status):
             judged.extend(trials)
-            super().tell(trials, outlook)
+            super().tell(trials, status)
 
     learn(TableEnv(*PROBLEMS["MDP"]), arguments | {"emitters": [Watched]}, 20)
     last = [index for index, trial in enumerate(judged) if trial.threshold is not None][19]

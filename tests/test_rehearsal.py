@@ -10,7 +10,7 @@ from sb3_cameo.archive.behaviour import Behaviours, squared_distances
 from sb3_cameo.emitters import AdaptiveChains, Rehearsal, rehearsal
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
-from sb3_cameo.rehearsal import breeder, dynamics, replay
+from sb3_cameo.rehearsal import dynamics, model_search, replay
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
 from sb3_cameo.rehearsal.imagination import imagine
 from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
@@ -214,11 +214,11 @@ def test_a_walker_climbs_and_widens_on_a_plateau(world):
 
 
 def test_thinning_and_choosing_keep_the_best_and_the_far(monkeypatch):
-    monkeypatch.setattr(breeder, "MAX_SOLVERS", 30)
+    monkeypatch.setattr(model_search, "MAX_SOLVERS", 30)
     rng, scale = np.random.default_rng(0), np.ones(2)
     points = np.vstack([rng.normal(0, 0.2, (200, 2)), [[5, 5]]])
     prospects = [Prospect(8, 1, point, -float(index), 0, 1, point) for index, point in enumerate(points)]
-    kept = breeder._thinned(prospects, scale)
+    kept = model_search._thinned(prospects, scale)
     distances = squared_distances(positions_of(kept, scale), positions_of(kept, scale)) + np.eye(30)
     assert kept[0] is prospects[0] and kept[-1] is prospects[-1] and distances.min() > 0.08**2
     assert farthest(points, points[:1], 5, least=1) == [200]
@@ -316,5 +316,5 @@ def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
         **{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "emitters": [AdaptiveChains, Rehearsal], "seed": 0}
         | settings
     ).learn(2500)
-    appraised = [walker.latest for walker in rehearsal_of(model).breeder.walkers]
+    appraised = [walker.latest for walker in rehearsal_of(model).model_search.walkers]
     assert appraised and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in appraised)

@@ -31,7 +31,7 @@ def _outcomes(model: CAMEO, env: Lever | Drive, budgets: Sequence[int]) -> Itera
             returned = _returned(model, env)
         level = model.target_return
         if level is None:
-            level = float("inf") if (now := model._search.standings) is None else now.level
+            level = float("inf") if (now := model._search.verdicts) is None else now.level
         yield judge(returned, level, model.utility or MeanReturn(), env.blind)
 
 

@@ -53,7 +53,7 @@ class Simulation:
     def turn(self) -> None:
         """Run the looks that the plan calls for, find more candidates, and judge them all."""
         size, archive = max(TURN_SHARE * self.spent, MIN_TURN), self.archive
-        if (now := archive.standings) is not None:
+        if (now := archive.verdicts) is not None:
             plan, busy = Plan(now, TEN, 1), set[int]()
             changed = self._look(plan.urgent(set()), size, busy)
             changed |= self._look(plan.tests(), TESTS * size, busy, nominate=True)
@@ -66,11 +66,11 @@ class Simulation:
 
     def outcome(self) -> Outcome:
         """Score what ``sample_policies``, ``records`` and ``predict`` would give now."""
-        now, returned = self.archive.standings, Returned()
+        now, returned = self.archive.verdicts, Returned()
         assert now is not None
         if len(now.members):
             settings = SimpleNamespace(target_return=self.case.target, behaviour=np.ravel)
-            search: Any = SimpleNamespace(standings=now, archive=self.archive, settings=settings)
+            search: Any = SimpleNamespace(verdicts=now, archive=self.archive, settings=settings)
             members = ranked(search, None, "diverse", True)
             best, safest = (ranked(search, 1, name, True)[0] for name in ("best", "safest"))
             picks = [best.player.weights, safest.player.weights, now.candidates[now.best].evidence.weights]
@@ -97,7 +97,7 @@ class Simulation:
 
     def _look(self, looks: Iterable[Look], budget: float, busy: set[int], nominate: bool = False) -> bool:
         """Returns whether the archive took the env to have changed."""
-        now, changed, end = self.archive.standings, False, self.spent + budget
+        now, changed, end = self.archive.verdicts, False, self.spent + budget
         assert now is not None
         for row, n in looks:
             if row not in busy:

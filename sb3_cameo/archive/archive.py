@@ -12,8 +12,8 @@ from sb3_cameo.archive.candidate import Candidate
 from sb3_cameo.archive.distance import STILL_BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates, RandomPlay
 from sb3_cameo.archive.limits import Limits
-from sb3_cameo.archive.standings import MIN_PILOT, Standings
 from sb3_cameo.archive.starts import StartEffect
+from sb3_cameo.archive.verdicts import MIN_PILOT, Verdicts
 from sb3_cameo.archive.verifier import Verifier
 from sb3_cameo.utility import MeanReturn
 
@@ -55,7 +55,7 @@ class Experience:
 
 class Archive:
     """
-    Call ``settle`` after any change. Readers use ``standings``, which is replaced in one step.
+    Call ``settle`` after any change. Readers use ``verdicts``, which is replaced in one step.
 
     :param target: The user's ``target_return``; likewise ``tolerance`` and ``utility``
     :param behaviours: The behaviour descriptor
@@ -81,7 +81,7 @@ class Archive:
         #: The tickets of the winning nominees that have been shown to differ from each other.
         self.distinct: frozenset[int] = frozenset()
         self.experience, self.random = Experience(), RandomPlay()
-        self.standings: Standings | None = None
+        self.verdicts: Verdicts | None = None
         #: The level where there is no target, and the distance from the best policy down to random ones.
         self.level, self.gap = math.inf, 0.0
         self._unplaced: set[int] = set()
@@ -105,7 +105,7 @@ class Archive:
 
     def offer(self, candidates: Sequence[Candidate]) -> None:
         """The one way in. Those that are neither near the level nor the best of their source are turned away."""
-        now = self.standings
+        now = self.verdicts
         for candidate in candidates:
             if (known := self.candidates.get(candidate.ticket)) is not None and len(known.returns):
                 continue
@@ -117,8 +117,8 @@ class Archive:
 
     def nominate(self, ticket: int) -> None:
         """Begin a candidate's test, unless it has begun."""
-        if (candidate := self.candidates[ticket]).n_pilot is None and self.standings is not None:
-            self.candidates[ticket] = replace(candidate, n_pilot=len(candidate.returns), level=self.standings.level)
+        if (candidate := self.candidates[ticket]).n_pilot is None and self.verdicts is not None:
+            self.candidates[ticket] = replace(candidate, n_pilot=len(candidate.returns), level=self.verdicts.level)
 
     def add_episodes(
         self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray, starts: np.ndarray | None = None
@@ -135,7 +135,7 @@ class Archive:
         seen.varied |= any(np.ptp(values) > 1e-9 * np.abs(values).max() for values in new.tested)
         seen.n_repeats += 0 if seen.varied else min(len(outcomes), len(returns) - 1)
         # Only a good policy shows how much the behaviour of a good policy varies.
-        if (n := len(returns)) > 1 and (not seen.n_compared or self.standings is None or self._is_good(new)):
+        if (n := len(returns)) > 1 and (not seen.n_compared or self.verdicts is None or self._is_good(new)):
             deviations = (behaviours - new.evidence.behaviour).astype(np.float64)
             deviations[np.abs(deviations) <= 1e-6 * np.abs(behaviours)] = 0
             seen.n_compared += len(outcomes)
@@ -145,11 +145,11 @@ class Archive:
         return any(map(drift.has_changed, new.tested))
 
     def _is_good(self, candidate: Candidate) -> bool:
-        return self.standings is not None and candidate.summary[1] >= self.standings.level
+        return self.verdicts is not None and candidate.summary[1] >= self.verdicts.level
 
     def forget_episodes(self) -> None:
         """No episode so far holds any more, so every candidate starts again. The floor stays, to be safe."""
-        members = set() if self.standings is None else set(self.standings.estimates.tickets[self.standings.members])
+        members = set() if self.verdicts is None else set(self.verdicts.estimates.tickets[self.verdicts.members])
         self.candidates = {ticket: each.reset(ticket in members) for ticket, each in self.candidates.items()}
         self.experience = Experience(self.experience.floor, ranges=self.experience.ranges)
         self.distinct, self.level = frozenset(), math.inf
@@ -176,7 +176,7 @@ class Archive:
         for index in now.members[now.estimates.veteran[now.members]].tolist():
             member = now.candidates[index]
             self.candidates[member.ticket] = replace(member, veteran=False, inherited=None)
-        self.standings = now
+        self.verdicts = now
 
     def verifier(self, estimates: Estimates) -> Verifier:
         """The test as it now stands."""
@@ -186,7 +186,7 @@ class Archive:
         level -= 2.0 ** math.ceil(math.log2(rounding)) if rounding else 0
         return Verifier(level, seen.floor, seen.ceiling, not seen.varied, self.utility)
 
-    def _stand(self) -> Standings:
+    def _stand(self) -> Verdicts:
         seen = self.experience
         estimates = Estimates(list(self.candidates.values()), seen.variance, seen.history, self.limits)
         seen.variance, self.gap = estimates.pooled, estimates.gap(self.random)
@@ -195,9 +195,9 @@ class Archive:
             self.level = level
         positions = Positions(estimates, self.behaviours, seen.covariance, self.gap)
         open_ = (self.target is not None or estimates.beats(self.random)) and estimates.any_feasible
-        return Standings(estimates, positions, self.verifier(estimates), self.distinct, seen.lost, open_)
+        return Verdicts(estimates, positions, self.verifier(estimates), self.distinct, seen.lost, open_)
 
-    def _place(self, now: Standings) -> bool:
+    def _place(self, now: Verdicts) -> bool:
         """Decide which winning nominees with new episodes are distinct, and return whether that changed anything."""
         estimates, distinct = now.estimates, now.distinct.copy()
         unplaced = np.isin(estimates.tickets, list(self._unplaced)) & now.winning
@@ -222,7 +222,7 @@ class Archive:
         return bool((distinct != now.distinct).any())
 
     @staticmethod
-    def _replaces(now: Standings, index: int, twins: np.ndarray) -> bool:
+    def _replaces(now: Verdicts, index: int, twins: np.ndarray) -> bool:
         """Whether a nominee takes the place of its twins: it is as sure as they need to be, and clearly better."""
         estimates = now.estimates
         if estimates.anchor in twins or (
@@ -233,7 +233,7 @@ class Archive:
         return bool(index == estimates.anchor or (better | ~now.member[twins]).all())
 
     @staticmethod
-    def _useful(now: Standings) -> np.ndarray:
+    def _useful(now: Verdicts) -> np.ndarray:
         estimates = now.estimates
         hopeful = estimates.mean + estimates.error >= now.level
         useful = now.distinct | (estimates.streak > 0) & estimates.nominated

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.policies.batch import Player
 
 RANK = 4
@@ -46,7 +46,7 @@ class Generator:
         """The share of recent draws whose mean return was within a standard error of the level, or above it."""
         return float(self.successes.mean()) if len(self.successes) else np.nan
 
-    def draw(self, rng: np.random.Generator, now: Standings, n: int) -> list[Player]:
+    def draw(self, rng: np.random.Generator, now: Verdicts, n: int) -> list[Player]:
         """``n`` new policies. There must be a member, or one that awaits a new verdict."""
         # Every member is used once before any is used twice.
         members = now.members if len(now.members) else np.flatnonzero(now.estimates.veteran)
@@ -67,7 +67,7 @@ class Generator:
         self.spread = float(np.clip(self.spread * 0.7 ** (-1 / FAILS_ONE_IN if success else 1), MIN_SPREAD, MAX_SPREAD))
 
 
-def span_around(now: Standings, row: int, among: np.ndarray, rank: int) -> np.ndarray:
+def span_around(now: Verdicts, row: int, among: np.ndarray, rank: int) -> np.ndarray:
     """The steps in weight space from a candidate to the nearest of some others whose hidden units line up with its."""
     centre, points = now.candidates[row], now.positions.points
     near = among[np.argsort(np.square(points[among] - points[row]).sum(1), kind="stable")[:N_NEAR]]

@@ -7,7 +7,7 @@ import numpy as np
 from sb3_cameo.archive.behaviour import distances_to, squared_distances
 from sb3_cameo.archive.candidate import ANCHOR
 from sb3_cameo.archive.records import Record
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.archive.verifier import TEN
 
 Key = Callable[[Record], float | None]
@@ -23,7 +23,7 @@ def check_select(select: Select) -> None:
         raise ValueError(f"select must be one of {NAMES} or a function of a policy's record; got {select!r}")
 
 
-def order_members(now: Standings, select: str, n: int, guarded: bool = True) -> np.ndarray:
+def order_members(now: Verdicts, select: str, n: int, guarded: bool = True) -> np.ndarray:
     """
     The indices of the first ``n`` members.
 

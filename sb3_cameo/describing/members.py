@@ -8,24 +8,24 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 
 from sb3_cameo.archive.behaviour import MAX_VISIT_WIDTH, VISIT_WEIGHT, Behaviours
 from sb3_cameo.archive.candidate import Candidate
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.describing import traits
 from sb3_cameo.describing.glossary import Column, Glossary
 from sb3_cameo.describing.ways import View, group, route, way_name
 from sb3_cameo.describing.words import TraitTable
 from sb3_cameo.policies.arrays import flattener
 
-_WAYS: WeakKeyDictionary[Standings, list[str]] = WeakKeyDictionary()
+_WAYS: WeakKeyDictionary[Verdicts, list[str]] = WeakKeyDictionary()
 
 
-def ways_of(now: Standings, behaviours: Behaviours) -> list[str]:
+def ways_of(now: Verdicts, behaviours: Behaviours) -> list[str]:
     """The name of each member's way."""
     if now not in _WAYS:
         _WAYS[now] = [way_name(index) for index in group(_views(now, behaviours)).tolist()]
     return _WAYS[now]
 
 
-def _views(now: Standings, behaviours: Behaviours) -> list[View]:
+def _views(now: Verdicts, behaviours: Behaviours) -> list[View]:
     positions, features = now.positions, behaviours.features
     views = [View(positions.behaviours[now.members, None], float(np.sqrt(positions.noise[now.members].mean())))]
     if behaviours.descriptor is not None or features.n_states:
@@ -39,7 +39,7 @@ def _views(now: Standings, behaviours: Behaviours) -> list[View]:
     return [*views, View(routes, float(np.sqrt(max(scatter, routes[:, 0].var(0).sum() / 4))))]
 
 
-def traits_of(now: Standings, behaviours: Behaviours, glossary: Glossary, measured: Sequence[str]) -> TraitTable:
+def traits_of(now: Verdicts, behaviours: Behaviours, glossary: Glossary, measured: Sequence[str]) -> TraitTable:
     """One row for each member. The archive keeps no account of actions, so there are no traits of those."""
     members = _members(now)
     outcomes = [traits.outcome_values(each.evidence.outcomes, len(measured)) for each in members]
@@ -65,7 +65,7 @@ def traits_of(now: Standings, behaviours: Behaviours, glossary: Glossary, measur
     return table + TraitTable(kinds, means, np.square(roots), table.counts)
 
 
-def _members(now: Standings) -> list[Candidate]:
+def _members(now: Verdicts) -> list[Candidate]:
     return [now.candidates[row] for row in now.members.tolist()]
 
 

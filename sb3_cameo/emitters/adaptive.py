@@ -1,14 +1,14 @@
 """The default search: tempered, resampled chains that first climb and then spread."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sb3_cameo.archive.behaviour import crowding, squared_distances
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Setup
 from sb3_cameo.emitters.chains import Chains, Draw, Step
 from sb3_cameo.emitters.scouts import Scouts
@@ -17,25 +17,39 @@ from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.tempering import ladder, resample, score_spread
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 CLIMB, EXPLORE, SPREAD = range(3)
-# Chains hotter than this share of the spread follow curiosity more than return.
-HOT = 0.1
-# The chance, at each iteration, that a chain takes another's state, or a spreading chain a member's.
-RESAMPLE, RESAMPLE_MEMBER = 0.15, 0.8
-# That member is the winner among this many.
-TOURNAMENT = 6
-# The shares of these tournaments that curiosity decides, and where returns vary, the margin above the level.
-BY_NOVELTY, BY_MARGIN = 0.3, 0.15
-# A lucky incumbent is found out by further episodes, up to this many.
-REFRESH, MAX_INCUMBENT_EPISODES = 0.3, 24
-MAX_CANDIDATE_EPISODES = 8
-# A spreading move is credited with this power of its jump, over about this many proposals.
-JUMP_POWER, SPREAD_MEMORY = 0.6, 1500
-# What curiosity may add to a candidate's log utility, as far as abandoning its episode is concerned.
-CURIOSITY_ALLOWANCE = 3.0
+
+
+@dataclass(frozen=True)
+class AdaptiveSettings:
+    """
+    :param hot: Chains hotter than this share of the returns' spread follow curiosity more than return
+    :param resample: The chance, at each iteration, that a climbing chain takes another's state
+    :param resample_member: That a spreading chain takes a good policy's
+    :param tournament: That policy is the winner among this many
+    :param by_novelty: The share of those tournaments that curiosity decides, in place of crowding
+    :param by_margin: The share that the margin above the level decides, where returns vary
+    :param refresh: How readily an incumbent is run again, which finds out a lucky one
+    :param max_episodes: The most episodes of a candidate, and of an incumbent
+    :param jump_power: A spreading move is credited with this power of its jump, since noise flatters small ones
+    :param spread_memory: The proposals over which that credit is averaged
+    :param curiosity_allowance: What curiosity may add to a log utility, as far as abandoning an episode is concerned
+    """
+
+    hot: float = 0.1
+    resample: float = 0.15
+    resample_member: float = 0.8
+    tournament: int = 6
+    by_novelty: float = 0.3
+    by_margin: float = 0.15
+    refresh: float = 0.3
+    max_episodes: tuple[int, int] = (8, 24)
+    jump_power: float = 0.6
+    spread_memory: int = 1500
+    curiosity_allowance: float = 3.0
 
 
 class AdaptiveChains(Chains):
@@ -48,6 +62,7 @@ class AdaptiveChains(Chains):
     """
 
     n_mixtures = 3
+    tuning = AdaptiveSettings()
     adapting = True
 
     def __init__(self, setup: Setup):
@@ -69,8 +84,8 @@ class AdaptiveChains(Chains):
         self._offered: list[Step] = []
         self._good = np.zeros(0, int)
         self._leaders: list[Evidence] = []
-        self.mixtures[SPREAD].memory = SPREAD_MEMORY
-        self.standings: Standings | None = None
+        self.mixtures[SPREAD].memory = self.tuning.spread_memory
+        self.verdicts: Verdicts | None = None
         self.spread, self.noise, self._enough = 1.0, np.nan, np.inf
 
     def _trace_capacity(self) -> int:
@@ -96,27 +111,29 @@ class AdaptiveChains(Chains):
             self.costs = np.resize(state["adaptive"]["costs"], len(self.states))
             self.max_rise = state["adaptive"]["max_rise"].item()
 
-    def _adapt(self, outlook: Outlook) -> None:
+    def _adapt(self, status: Status) -> None:
         """Set the temperatures and the chains' roles, and credit each move for what the archive has taken."""
-        self.standings = now = outlook.now
-        self.limits, self._leaders = outlook.archive.limits, outlook.leaders(self.basis.actor)
+        self.verdicts = now = status.now
+        self.limits, self._leaders = status.archive.limits, status.leaders(self.basis.actor)
         scores = [self.score(state, self.spread) for state in self.states if state is not None]
-        self.spread = score_spread(np.concatenate([outlook.random_returns[:32], scores]))
-        self.noise, self._good, self._enough = np.nan, np.zeros(0, int), outlook.enough
+        self.spread = score_spread(np.concatenate([status.random_returns[:32], scores]))
+        self.noise, self._good, self._enough = np.nan, np.zeros(0, int), status.enough
         if now is not None and now.estimates.leader is not None:
             self.noise = np.sqrt(now.estimates.pooled)
             if limits := self.limits:
                 self.noise += limits.penalty(limits.most + np.sqrt(now.estimates.cost_variances.mean(0)))
             self._good = np.array([row for row in now.good if now.candidates[row].actor is self.basis.actor], int)
             for trial in self._offered:
-                self.mixtures[SPREAD].credit(trial.move[1], trial.jump**JUMP_POWER * outlook.holds(trial.ticket))
+                self.mixtures[SPREAD].credit(
+                    trial.move[1], trial.jump**self.tuning.jump_power * status.holds(trial.ticket)
+                )
         n_chains, self._offered = len(self.states), []
-        share = outlook.spreading_share if len(self._good) else 0
+        share = status.spreading_share if len(self._good) else 0
         self.spreading = np.arange(n_chains) >= n_chains - round(share * n_chains)
         self.temperatures = self.spread * np.where(self.spreading, self._ladder.min(), self._ladder)
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
-        self._adapt(outlook)
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
+        self._adapt(status)
         trials, self._continued = self._continued, []
         n_episodes -= sum(trial.size for trial in trials)
         return [*trials, *self._scouts.send(), *self._propose(max(n_episodes, 1))]
@@ -144,37 +161,43 @@ class AdaptiveChains(Chains):
         return trials
 
     def _resample(self, chains: list[int], ready: np.ndarray) -> None:
-        now, novelties = self.standings, None
+        now, novelties = self.verdicts, None
         spreading = [chain for chain in chains if self.spreading[chain]]
         if now is not None and spreading:
             for chain, member in zip(spreading, self._parents(now, len(spreading)), strict=True):
-                if self.rng.random() < RESAMPLE_MEMBER or self.score(self._state(chain), self.spread) < now.level:
+                if (
+                    self.rng.random() < self.tuning.resample_member
+                    or self.score(self._state(chain), self.spread) < now.level
+                ):
                     self.states[chain] = member
         for chain in chains:
-            if chain not in spreading and self.rng.random() < RESAMPLE:
+            if chain not in spreading and self.rng.random() < self.tuning.resample:
                 pool = [*(self._state(other) for other in ready), *self._leaders]
                 novelties = novelties or self._novelties(pool)
                 weights = np.array([self._log_utility(chain, state, novelties) for state in pool])
                 self.states[chain] = pool[resample(self.rng, weights)]
 
-    def _parents(self, now: Standings, n: int) -> list[Evidence]:
+    def _parents(self, now: Verdicts, n: int) -> list[Evidence]:
         """Members to spread from. Each won a tournament: as the least crowded, the most novel or the surest."""
-        rivals, points = self._good[self.rng.integers(len(self._good), size=(n, TOURNAMENT))], now.positions.points
+        rivals, points = (
+            self._good[self.rng.integers(len(self._good), size=(n, self.tuning.tournament))],
+            now.positions.points,
+        )
         appeal = -crowding(squared_distances(points[rivals.ravel()], points[now.good])).reshape(rivals.shape)
         chances = self.rng.random(n)
-        if self.curiosity is not None and (curious := chances < BY_NOVELTY).any():
+        if self.curiosity is not None and (curious := chances < self.tuning.by_novelty).any():
             paths = [now.candidates[row].evidence.path for row in rivals[curious].ravel().tolist()]
-            appeal[curious] = self.curiosity.novelty(paths).reshape(-1, TOURNAMENT)
+            appeal[curious] = self.curiosity.novelty(paths).reshape(-1, self.tuning.tournament)
         if self.noise:
-            sure = chances > 1 - BY_MARGIN
+            sure = chances > 1 - self.tuning.by_margin
             appeal[sure] = (now.estimates.mean - now.estimates.error)[rivals[sure]]
         return [now.candidates[row].evidence for row in rivals[np.arange(n), appeal.argmax(1)].tolist()]
 
     def _wants_refresh(self, chain: int) -> bool:
         n_episodes = len(self._state(chain).outcomes)
-        if self.noise == 0 or self.spreading[chain] or n_episodes >= MAX_INCUMBENT_EPISODES:
+        if self.noise == 0 or self.spreading[chain] or n_episodes >= self.tuning.max_episodes[1]:
             return False
-        return self.rng.random() < REFRESH * self._episodes_needed(chain) / (1 + n_episodes)
+        return self.rng.random() < self.tuning.refresh * self._episodes_needed(chain) / (1 + n_episodes)
 
     def _episodes_needed(self, chain: int) -> int:
         if self.settings.utility.n_episodes is not None:
@@ -183,18 +206,18 @@ class AdaptiveChains(Chains):
             return 1
         if np.isnan(self.noise):
             return 2
-        return int(np.clip(np.square(self.noise / self.temperatures[chain]), 1, MAX_CANDIDATE_EPISODES))
+        return int(np.clip(np.square(self.noise / self.temperatures[chain]), 1, self.tuning.max_episodes[0]))
 
     def _floor(self, trial: Step) -> float:
         """The return below which an episode can no longer get its candidate accepted or nominated."""
         if trial.threshold is None or np.isnan(self.noise):
             return -np.inf
-        assert self.standings is not None
+        assert self.verdicts is not None
         chain = trial.chain
         incumbent = min(self.score(self._state(chain), self.spread), self._plateau(chain))
-        allowance = 0 if self.spreading[chain] else CURIOSITY_ALLOWANCE - trial.threshold
+        allowance = 0 if self.spreading[chain] else self.tuning.curiosity_allowance - trial.threshold
         needed = incumbent - self.temperatures[chain] * max(allowance, 0)
-        return min(needed, self.standings.level) - self.max_rise
+        return min(needed, self.verdicts.level) - self.max_rise
 
     def _learn_from(self, evidence: Evidence) -> None:
         """Replace an incumbent's evidence with some that has more episodes, or is free of selection."""
@@ -202,18 +225,18 @@ class AdaptiveChains(Chains):
             if state is not None and state.ticket == evidence.ticket:
                 self.states[chain] = evidence
 
-    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+    def observe(self, trials: Sequence[Trial], status: Status) -> None:
         self.max_rise = max([self.max_rise, *(episode.rise for trial in trials for episode in trial.episodes)])
         held = {state.ticket for state in self.states if state is not None}
         for trial in trials:
             if trial.ticket in held and trial.evidence is not None and not isinstance(trial, Step):
                 self._learn_from(trial.evidence)
-        self._scouts.earn(trials, outlook.goal_met)
+        self._scouts.earn(trials, status.goal_met)
         if self.critic is not None:
             self.critic.observe([episode for trial in trials for episode in trial.whole_episodes])
 
-    def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
-        super().tell([trial for trial in trials if isinstance(trial, Step)], outlook)
+    def tell(self, trials: Sequence[Any], status: Status) -> None:
+        super().tell([trial for trial in trials if isinstance(trial, Step)], status)
 
     def _measured(self, trial: Step, evidence: Evidence) -> None:
         if len(evidence.outcomes) == trial.size:
@@ -246,7 +269,9 @@ class AdaptiveChains(Chains):
         self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.ticket, np.nan))
 
     def _roles(self, chains: np.ndarray) -> np.ndarray:
-        return np.where(self.spreading[chains], SPREAD, np.where(self._ladder[chains] > HOT, EXPLORE, CLIMB))
+        return np.where(
+            self.spreading[chains], SPREAD, np.where(self._ladder[chains] > self.tuning.hot, EXPLORE, CLIMB)
+        )
 
     def _plateau(self, chain: int) -> float:
         return self._enough if self.spreading[chain] else np.inf

@@ -13,8 +13,8 @@ from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 
@@ -76,13 +76,13 @@ class Emitter(ABC):
         return True
 
     @abstractmethod
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
         """Trials of about ``n_episodes`` in all, or none if it has nothing to run. Others may still be under way."""
 
-    def tell(self, trials: Sequence[Trial], outlook: Outlook) -> None:  # noqa: B027
+    def tell(self, trials: Sequence[Trial], status: Status) -> None:  # noqa: B027
         """Learn from its own trials that have ended."""
 
-    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:  # noqa: B027
+    def observe(self, trials: Sequence[Trial], status: Status) -> None:  # noqa: B027
         """Learn from everyone's, its own and the tests included."""
 
     def interrupt(self) -> None:  # noqa: B027

@@ -17,7 +17,7 @@ from sb3_cameo.mcmc.mixture import Mixture
 from sb3_cameo.mcmc.trace import Trace
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Transitions
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 # Iterations of each chain during which the mixture and the bootstrap's critic adapt.
@@ -132,7 +132,7 @@ class Chains(Emitter):
         order = sorted(range(len(rows)), key=lambda row: f"{row:032b}"[::-1])
         return [draw.evidence for row in order for _, draw in rows[row]][:n]
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
         size = self.settings.utility.n_episodes or 1
         trials: list[Step] = []
         # A screen may turn every candidate down at no cost, so try a few times.
@@ -204,8 +204,8 @@ class Chains(Emitter):
         gain = critic.gain(state.weights, state.path, weights) * state.outcomes[:, LENGTH].mean()
         return max(gain / self.temperatures[chain], SCREEN_FLOOR) + log_ratio
 
-    def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
-        self.limits = outlook.archive.limits
+    def tell(self, trials: Sequence[Any], status: Status) -> None:
+        self.limits = status.archive.limits
         if self.bootstrap and (self.adapting or self._bootstrap_decides):
             self.bootstrap.update(Transitions.join([trial.evidence.path for trial in trials]))
         novelties = self._novelties([trial.evidence for trial in trials])

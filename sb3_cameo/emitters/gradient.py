@@ -1,4 +1,4 @@
-"""Policies that share a network, climb by policy gradient, and push each other apart (DOMiNO: Zahavy et al., 2023)."""
+"""Policies that share a network, climb by policy gradient, and push each other apart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,17 @@ import torch as th
 
 from sb3_cameo.archive.selection import order_members
 from sb3_cameo.emitters.base import Emitter, Setup
+from sb3_cameo.emitters.diversity import DiversityReward
 from sb3_cameo.emitters.lagrangian import Lagrangian
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.emitters.ppo import PPO, PPOSettings, Rollout
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.layouts import reshaped
 from sb3_cameo.rollouts import Ending, Episode
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
-NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "rose_at", "record", "cost_square")
+NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "rose_at", "record", "n_cooled")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class GradientSettings:
     :param noise: The first scale of the noise on a Box action, before any squashing
     :param cooling: The updates after which its ceiling has halved, and the lowest ceiling. A gait that has to survive
         noise is slow.
-    :param trained_noise: That around a trained policy, relative to the spread of its outputs
+    :param trained_noise: The noise around a trained policy, relative to the spread of its outputs
     :param plain_share: The share of episodes without noise, which the archive is offered: climbing, and spreading
     :param push: The most weight that being different may have, once some policy is good enough
     :param push_rate: How much that weight changes in an update. It is a Lagrange multiplier on the return.
@@ -42,7 +43,7 @@ class GradientSettings:
     :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
         second is for an env that terminates, where a fall or a goal has to be seen coming.
     :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
-    :param pull: How far, in an update, a policy that trails by twice that moves towards the best
+    :param pull: How far, in an update, a policy that trails by twice the lag moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
     :param island_push: The most weight of being different while a later island climbs, to keep it off the known ways
     :param memory: The steps over which a policy's behaviour is averaged, since random starts make an episode's noisy
@@ -96,8 +97,6 @@ class GradientEmitter(Emitter):
         self.weight = 1.0 if setup.actor.tabular else self.weight
         self.n_islands, self.n_found, self.longest, self.terminates = 0, 0, 0, False
         self._known = np.zeros((0, 2 * setup.features.observation_width))
-        #: The mean square of a step's cost.
-        self.cost_square = 0.0
         self.lagrangian = Lagrangian(setup.settings.placed_limits)
         self._start(int(np.clip(setup.settings.n_policies, 2, self.settings.max_size)))
 
@@ -106,10 +105,7 @@ class GradientEmitter(Emitter):
         setup, settings = self.setup, self.settings
         actor = Actor(reshaped(setup.actor.policy, list(settings.net_arch) if setup.any_width else None))
         self.population = population = Population(
-            actor,
-            size,
-            int(self.rng.integers(2**31)),
-            settings.scatter * (setup.trained is None),
+            actor, size, int(self.rng.integers(2**31)), settings.scatter * (setup.trained is None)
         )
         self.ppo = PPO(population, settings.ppo, self.rng)
         population.standardise_by(setup.features.mean, setup.features.scale)
@@ -128,16 +124,14 @@ class GradientEmitter(Emitter):
             self.ppo.learning_rate /= 3
         with th.no_grad():
             population.log_scale.fill_(np.log(noise))
-        width = setup.features.observation_width
-        #: For each policy: the weight of being different, its recent return with noise, and the mean and the mean
-        #: square of its observations.
-        self.push = np.full(size, settings.island_push * bool(self.n_islands))
-        self.returns, self.moments = np.full(size, np.nan), np.zeros((size, 2, width))
+        self.diversity = DiversityReward(size, setup.features.observation_width)
+        #: For each policy: the weight of being different, and its recent return with noise.
+        self.push, self.returns = np.full(size, settings.island_push * bool(self.n_islands)), np.full(size, np.nan)
         #: What a policy gains without its noise.
         self.calm = 0.0
         #: The island's steps, those by which its best return last rose, and that return.
         self.n_steps, self.rose_at, self.record = 0, 0, -np.inf
-        self._turn = self._plain_turn = 0
+        self.n_cooled = self._turn = self._plain_turn = 0
         self._plain_credit = 1.0
         self._rollouts: list[Rollout] = []
         self._average: np.ndarray | None = None
@@ -159,11 +153,11 @@ class GradientEmitter(Emitter):
     def doubt(self) -> None:
         self._rollouts = []
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
         (actor, weights, noise), trials = self._frozen, []
         assert self._average is not None
         for _ in range(n_episodes):
-            self._plain_credit += self.settings.plain_share[outlook.spreading_share > 0]
+            self._plain_credit += self.settings.plain_share[status.spreading_share > 0]
             if self._plain_credit >= 1:
                 self._plain_credit, self._plain_turn = self._plain_credit - 1, (self._plain_turn + 1) % len(weights)
                 plain = self._average[self._plain_turn].copy()
@@ -175,12 +169,12 @@ class GradientEmitter(Emitter):
                 )
         return trials
 
-    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+    def observe(self, trials: Sequence[Trial], status: Status) -> None:
         episodes = [episode for trial in trials for episode in trial.episodes]
         self.longest = max(self.longest, *(episode.length for episode in episodes))
         self.terminates |= any(episode.ending == Ending.TERMINATED for episode in episodes)
 
-    def tell(self, trials: Sequence[Any], outlook: Outlook) -> None:
+    def tell(self, trials: Sequence[Any], status: Status) -> None:
         for trial in trials:
             if trial.island == self.n_islands:
                 self._take(trial)
@@ -194,11 +188,11 @@ class GradientEmitter(Emitter):
             self.ppo.update(
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )
-            self._cool()
-            self._adjust_push(outlook)
-            self.lagrangian.update(outlook.archive.limits, outlook.spare)
+            self._cool(status)
+            self._adjust_push(status)
+            self.lagrangian.update(status.archive.limits, status.spare)
             self._export()
-            self._review(outlook)
+            self._review(status)
 
     def _take(self, trial: Turn) -> None:
         """Give an episode its two rewards, and add it to the batch."""
@@ -213,9 +207,9 @@ class GradientEmitter(Emitter):
         if trial.noise is not None:
             seen = self.setup.features.observations(episode.observations[1:]).astype(np.float64)
             self._track(owner, gained, seen)
-            rewards[:, 1], noise, push = self._difference(owner, seen), trial.noise, self.push[owner]
+            rewards[:, 1], noise, push = self.diversity.rewards(owner, seen, self._known), trial.noise, self.push[owner]
             if self.setup.settings.cost is not None and None not in self.setup.settings.limits:
-                rewards[:, 1] = self._thrifty(owner, rewards[:, 1], episode.step_costs)
+                rewards[:, 1] = self.diversity.with_costs(owner, rewards[:, 1], episode.step_costs)
         else:
             self.calm += np.nan_to_num(gained - self.returns[owner] - self.calm) / 16
             if self.ppo.likelihood.continuous:
@@ -226,80 +220,62 @@ class GradientEmitter(Emitter):
         outputs = trial.actor.outputs(trial.weights[None], episode.observations[None, :-1])[0]
         self._rollouts.append(Rollout(_own_copy(episode), owner, outputs, noise, rewards, push))
 
-    def _thrifty(self, owner: int, differences: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        """Every other policy differs by having a lower cost, each more so than the last, which spans the front."""
-        self.cost_square += (float(np.square(costs).mean()) - self.cost_square) / 32
-        share = owner % 2 * owner / (len(self.push) - 1)
-        return (1 - share) * differences - share * costs / (self.cost_square**0.5 or 1)
-
     def _track(self, owner: int, gained: float, seen: np.ndarray) -> None:
         """Add an episode to a policy's averages, which span a few thousand steps, or a few episodes if that is more."""
         first, share = np.isnan(self.returns[owner]), min(len(seen) / self.settings.memory, 0.4)
         rate = 1.0 if first else max(share, 0.1)
         self.returns[owner] = (1 - rate) * np.nan_to_num(self.returns[owner]) + rate * gained
         rate = max(share, 1 / (1 + self.n_steps / len(self.returns) / len(seen)) * 0.4, first)
-        self.moments[owner] += rate * (np.array([seen.mean(0), np.square(seen).mean(0)]) - self.moments[owner])
+        self.diversity.track(owner, seen, rate)
 
-    def _cool(self) -> None:
+    def _cool(self, status: Status) -> None:
+        """Lower the ceiling on the noise, unless the reward has still to be found."""
+        self.n_cooled += bool(status.now and status.now.estimates.beats(status.archive.random))
         if self.ppo.likelihood.continuous and self.setup.trained is None:
             (life, least), first = self.settings.cooling, self.settings.noise
-            ceiling = max(1.25 * first / (1 + (self.ppo.n_updates / life) ** 2), least)
+            ceiling = max(1.25 * first / (1 + (self.n_cooled / life) ** 2), least)
             self.population.log_scale.data.clamp_(max=np.log(ceiling))
 
-    def _review(self, outlook: Outlook) -> None:
+    def _review(self, status: Status) -> None:
         """Note the ways that are known, and start another island once this one has long stopped paying."""
-        if (best := np.fmax.reduce(self.returns)) > self.record + self.settings.lag * outlook.archive.gap / 4:
+        if (best := np.fmax.reduce(self.returns)) > self.record + self.settings.lag * status.archive.gap / 4:
             self.record, self.rose_at = best, self.n_steps
-        if (now := outlook.now) is None or not len(now.members):
+        if (now := status.now) is None or not len(now.members):
             return
         if self.setup.settings.behaviour is None and not self.setup.actor.indexed:
             rows = order_members(now, "diverse", len(self.push), guarded=False)
             self._known = now.positions.behaviours[rows] * now.positions.scale
         if self.n_found < (n_found := min(int(now.distinct.sum()), self.setup.settings.n_policies)):
             self.n_found, self.rose_at = n_found, max(self.rose_at, self.n_steps * (n_found < len(self.push)))
-        if outlook.at_ease and self.n_steps > 1.5 * self.rose_at + self.settings.grace:
+        if status.at_ease and self.n_steps > 1.5 * self.rose_at + self.settings.grace:
             self.n_islands += 1
             self._start(len(self.push))
 
-    def _difference(self, owner: int, seen: np.ndarray) -> np.ndarray:
-        """How far each step moves a policy's means and spreads from the others' and the set's, the nearest most."""
-        known = ~np.isnan(self.returns)
-        means, squares = self.moments[:, 0], self.moments[:, 1]
-        variances = np.maximum(squares - np.square(means), 0)
-        unit = np.sqrt(variances[known].mean(0) + means[known].var(0) / 4) + 1e-3
-        spreads = np.sqrt(variances) / unit
-        points = np.hstack([means / unit, spreads])
-        offsets = points[owner] - np.vstack([points[known], self._known / np.tile(unit, 2)])
-        force = (offsets / (np.square(offsets).sum(1, keepdims=True) + 1e-4) ** 2).sum(0)
-        on_means, on_spreads = np.split(force / (np.linalg.norm(force) + 1e-30), 2)
-        # Both terms average to zero, so that ending an episode early or late gains nothing.
-        deviations = ((seen - means[owner]) / unit).clip(-5, 5)
-        widening = (np.square(deviations) - np.square(spreads[owner])) / (2 * np.maximum(spreads[owner], 0.5))
-        return deviations @ on_means + widening @ on_spreads
-
-    def _adjust_push(self, outlook: Outlook) -> None:
+    def _adjust_push(self, status: Status) -> None:
         settings, returns = self.settings, np.nan_to_num(self.returns + max(self.calm, 0), nan=-np.inf)
-        best, enough = returns.max(), outlook.enough
-        arrived = outlook.spreading_share > 0 and best >= enough
-        bar = enough if arrived else best - settings.lag * outlook.archive.gap
+        best, enough = returns.max(), status.enough
+        arrived = status.spreading_share > 0 and best >= enough
+        bar = enough if arrived else best - settings.lag * status.archive.gap
         most = settings.push if arrived else settings.island_push * bool(self.n_islands)
         changes = np.where(returns >= bar, settings.push_rate, -settings.push_rate)
         self.push = (self.push + changes).clip(0, most)
         self.push[0] = 0
-        behind = np.isfinite(returns) & (returns < min(bar, best - 2 * settings.lag * outlook.archive.gap))
+        behind = np.isfinite(returns) & (returns < min(bar, best - 2 * settings.lag * status.archive.gap))
         self.population.pull(np.flatnonzero(behind), int(returns.argmax()), settings.pull)
 
     def metrics(self) -> dict[str, float]:
         return {"train/n_updates": self.ppo.n_updates, "train/diversity_weight": float(self.push.mean())}
 
     def state_dict(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("push", "returns", "moments", *NUMBERS)}
-        return own | {"ppo": self.ppo.state_dict(), "lagrangian": self.lagrangian.state_dict()}
+        own = {name: getattr(self, name) for name in ("push", "returns", *NUMBERS)}
+        parts = {"ppo": self.ppo.state_dict(), "lagrangian": self.lagrangian.state_dict()}
+        return own | parts | {"diversity": vars(self.diversity)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["push"]) != self.population.size:
             self._start(len(state["push"]))
-        self.push, self.returns, self.moments = state["push"], state["returns"], state["moments"]
+        self.push, self.returns = state["push"], state["returns"]
+        vars(self.diversity).update({name: value[()] for name, value in state["diversity"].items()})
         vars(self).update({name: state[name].item() for name in NUMBERS})
         self.ppo.load_state_dict(state["ppo"])
         self.lagrangian.load_state_dict(state["lagrangian"])

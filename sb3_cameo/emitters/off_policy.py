@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.guidance.network_critic import NetworkCritic
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 
@@ -17,7 +17,7 @@ class OffPolicySettings:
     """
     :param max_inputs: Beyond this many, its updates cost more than the env's steps
     :param learning_starts: The env steps before it learns, so that an easy task never pays for it
-    :param steps_per_update: The env steps for each update. With many envs, both numbers grow by ``Outlook.thrift``.
+    :param steps_per_update: The env steps for each update. With many envs, both numbers grow by ``Status.thrift``.
     :param trial: The updates that it gets on trust
     :param idle: After those, the share of its updates that it keeps while another emitter's policy is the best
     :param updates_per_episode: Its policies change slowly, so it runs one for this many updates
@@ -52,7 +52,7 @@ class OffPolicyEmitter(Emitter):
         plain = not (actor.tabular or actor.has_trunk or setup.settings.limits)
         return plain and actor.n_inputs <= cls.settings.max_inputs and bool(squashed_box or features.n_actions)
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
         critic, settings = self.critic, self.settings
         n = min(n_episodes, (critic.n_updates - self._offered_at) // settings.updates_per_episode)
         if not (critic.ready and n):
@@ -61,21 +61,21 @@ class OffPolicyEmitter(Emitter):
         positions = self.rng.choice(basis.to_positions(critic.policies()), n)
         return [Trial(row) for row in basis.to_weights(self.rng.normal(positions, settings.jitter))]
 
-    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
-        critic, settings, now = self.critic, self.settings, outlook.now
+    def observe(self, trials: Sequence[Trial], status: Status) -> None:
+        critic, settings, now = self.critic, self.settings, status.now
         on_trust = critic.n_updates < settings.trial
-        if outlook.goal_met or (outlook.goal_met is None and not on_trust and outlook.progress.settled()):
+        if status.goal_met or (status.goal_met is None and not on_trust and status.progress.settled()):
             return
         # Tests repeat one policy, which teaches a network little. Its targets take no account of masks.
         episodes = [trial.whole_episodes[0] for trial in trials if trial.size == 1]
         critic.observe(episodes := [episode for episode in episodes if episode.masks is None])
-        if outlook.progress.steps < settings.learning_starts * outlook.thrift:
+        if status.progress.steps < settings.learning_starts * status.thrift:
             return
         effort = 1 if on_trust or now is None or now.candidates[now.best].source == self.name else settings.idle
         n_steps = sum(len(episode.rewards) for episode in episodes)
-        self._updates_due += effort * n_steps / (settings.steps_per_update * outlook.thrift)
+        self._updates_due += effort * n_steps / (settings.steps_per_update * status.thrift)
         if self._updates_due >= settings.updates_per_episode:
-            critic.train(int(self._updates_due), [each.weights for each in outlook.leaders(self.setup.actor)])
+            critic.train(int(self._updates_due), [each.weights for each in status.leaders(self.setup.actor)])
             self._updates_due = 0.0
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Emitter, Setup
-from sb3_cameo.rehearsal.breeder import Breeder, Brief
 from sb3_cameo.rehearsal.dynamics import Dynamics
 from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
+from sb3_cameo.rehearsal.model_search import Brief, ModelSearch
 from sb3_cameo.rehearsal.prospects import Prospect, Simulator, farthest, positions_of
 from sb3_cameo.rehearsal.walkers import Aim
 from sb3_cameo.rollouts.features import MAX_WIDTH
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 # Each imagined episode holds a copy of the sampled weights, and a generation plays a thousand episodes at once.
@@ -56,7 +56,7 @@ class Rehearsal(Emitter):
         setup = self.setup
         self.model = Dynamics(setup.features, self.rng)
         self.simulator = Simulator(self.model, setup.actor, setup.behaviours, setup.settings.utility)
-        self.breeder = Breeder(self.simulator, setup.basis.variants, self.rng)
+        self.model_search = ModelSearch(self.simulator, setup.basis.variants, self.rng)
         #: The recent share of its policies that did as forecast.
         self.trust = 0.5
         self._taught_at = self._mirrored = 0
@@ -68,30 +68,30 @@ class Rehearsal(Emitter):
         self._forecasts: dict[Trial, float] = {}
         self._mirrors: dict[Trial, Mirror] = {}
 
-    def observe(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+    def observe(self, trials: Sequence[Trial], status: Status) -> None:
         self.model.replay.observe([episode for trial in trials for episode in trial.whole_episodes])
         self.simulator.max_rise = max([self.simulator.max_rise, *(e.rise for trial in trials for e in trial.episodes)])
         earned = sum(trial.steps for trial in trials) * float(np.clip(self.trust / FAIR_TRUST, LEAST_EFFORT, 1))
         rate = self.setup.settings.rehearsal * min(1, FULL_RATE_STEPS / max(self.model.replay.n_seen, 1)) ** 0.5
-        self._allowance = min(self._allowance + rate / outlook.thrift * earned, MAX_ALLOWANCE)
+        self._allowance = min(self._allowance + rate / status.thrift * earned, MAX_ALLOWANCE)
 
-    def tell(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+    def tell(self, trials: Sequence[Trial], status: Status) -> None:
         for trial in trials:
             gained = trial.episodes[0].total_reward
             if (mirror := self._mirrors.pop(trial, None)) is None:
                 self.trust += ((gained >= self._forecasts.pop(trial, np.inf)) - self.trust) / 16
-            elif outlook.now is not None and gained >= outlook.now.level:
-                self.breeder.mirrors.append(mirror)
+            elif status.now is not None and gained >= status.now.level:
+                self.model_search.mirrors.append(mirror)
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
-        if (now := outlook.now) is None or self.model.replay.horizon > MAX_HORIZON or not self._teach():
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
+        if (now := status.now) is None or self.model.replay.horizon > MAX_HORIZON or not self._teach():
             return []
-        aimed = outlook.spreading_share or self.setup.settings.target_return is not None
+        aimed = status.spreading_share or self.setup.settings.target_return is not None
         level, work = now.level if aimed else np.inf, self.simulator.work
         while self._allowance > self.simulator.work - work:
-            self.breeder.breed(self._brief(now, level, outlook))
+            self.model_search.breed(self._brief(now, level, status))
         self._allowance -= self.simulator.work - work
-        trials, slack = [], 0.1 * outlook.archive.gap
+        trials, slack = [], 0.1 * status.archive.gap
         for prospect in [*self._solvers(now, level, n_episodes), *self._climbers(level)][:n_episodes]:
             prospect.tried = True
             trials.append(trial := Trial(prospect.weights))
@@ -107,24 +107,24 @@ class Rehearsal(Emitter):
             self._taught_at = replay.n_seen
         return self.model.version > 0
 
-    def _brief(self, now: Standings, level: float, outlook: Outlook) -> Brief:
-        leads = [each.weights for each in outlook.leaders(self.setup.actor)] or [self.setup.basis.origin]
+    def _brief(self, now: Verdicts, level: float, status: Status) -> Brief:
+        leads = [each.weights for each in status.leaders(self.setup.actor)] or [self.setup.basis.origin]
         scale = now.positions.scale
         known = now.positions.behaviours[now.good] * scale
-        return Brief(level, 0.02 * outlook.archive.gap, outlook.spreading_share, leads, known, scale)
+        return Brief(level, 0.02 * status.archive.gap, status.spreading_share, leads, known, scale)
 
-    def _solvers(self, now: Standings, level: float, n: int) -> list[Prospect]:
+    def _solvers(self, now: Verdicts, level: float, n: int) -> list[Prospect]:
         """Those furthest from the archive, for their margins."""
-        solvers = [each for each in self.breeder.solvers if not each.tried and each.worth > level]
+        solvers = [each for each in self.model_search.solvers if not each.tried and each.worth > level]
         points, known = positions_of(solvers, now.positions.scale), now.positions.behaviours[now.good]
         margins = np.array([each.worth - level for each in solvers])
         return [solvers[row] for row in farthest(points, known, n, now.positions.radius, margins)]
 
     def _climbers(self, level: float) -> list[Prospect]:
-        bests = [walker.best for walker in self.breeder.walkers if walker.aim is not Aim.SPREAD]
+        bests = [walker.best for walker in self.model_search.walkers if walker.aim is not Aim.SPREAD]
         return [best for best in bests if best is not None and not best.tried and best.worth < level]
 
-    def _images(self, now: Standings) -> list[Trial]:
+    def _images(self, now: Verdicts) -> list[Trial]:
         actor = self.setup.actor
         good = [now.candidates[row] for row in now.good if now.candidates[row].actor is actor]
         # A mirror acts on observations, which shared layers would hide from the sampled ones.

@@ -7,11 +7,11 @@ import numpy as np
 
 from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.generator import span_around
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.mcmc.acceptance import draw_thresholds
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
 
@@ -63,8 +63,8 @@ class SubspaceChains(Emitter):
 
     doubt = interrupt
 
-    def ask(self, n_episodes: int, outlook: Outlook) -> Sequence[Trial]:
-        if (now := outlook.now) is None or not outlook.spreading_share or len(now.good) < 2:
+    def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
+        if (now := status.now) is None or not status.spreading_share or len(now.good) < 2:
             return []
         trials = []
         for _ in range(n_episodes):
@@ -75,28 +75,28 @@ class SubspaceChains(Emitter):
                 self._walks[trial] = walk
         return trials
 
-    def _start(self, now: Standings) -> Walk | None:
+    def _start(self, now: Verdicts) -> Walk | None:
         row = int(self.rng.choice(now.good))
         directions, start = span_around(now, row, now.good, self.settings.rank), now.candidates[row]
         return Walk(start.actor, start.evidence, directions, self.settings.life) if len(directions) else None
 
-    def tell(self, trials: Sequence[Trial], outlook: Outlook) -> None:
+    def tell(self, trials: Sequence[Trial], status: Status) -> None:
         thresholds = draw_thresholds(self.rng, np.zeros(len(trials)))
         for trial, threshold in zip(trials, thresholds, strict=True):
             walk = self._walks.pop(trial)
             assert trial.evidence is not None
-            old, new = self._log_utilities([walk.state, trial.evidence], outlook)
+            old, new = self._log_utilities([walk.state, trial.evidence], status)
             if accepted := new - old > threshold:
                 walk.state = trial.evidence
             self.step = min(self.step * np.exp((accepted - self.settings.acceptance) / 16), 2.0)
             walk.life -= 1
             self._idle += [walk] * (walk.life > 0)
 
-    def _log_utilities(self, states: list[Evidence], outlook: Outlook) -> np.ndarray:
+    def _log_utilities(self, states: list[Evidence], status: Status) -> np.ndarray:
         utility, curiosity = self.setup.settings.utility, self.setup.curiosity
-        temperature = self.settings.coldness * outlook.archive.gap or 1.0
-        means = [state.values(utility).mean() - outlook.archive.limits.penalty_of(state.outcomes) for state in states]
-        worth = np.minimum(means, outlook.enough) / temperature
+        temperature = self.settings.coldness * status.archive.gap or 1.0
+        means = [state.values(utility).mean() - status.archive.limits.penalty_of(state.outcomes) for state in states]
+        worth = np.minimum(means, status.enough) / temperature
         if curiosity is None:
             return worth
         return worth + curiosity.log_utility(curiosity.novelty([state.path for state in states]), temperature)

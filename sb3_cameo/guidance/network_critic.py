@@ -81,7 +81,7 @@ class NetworkCritic:
             if self.n_updates % RESTART_INTERVAL == 0 and leaders:
                 # The first actor is never restarted.
                 row = 1 + self.n_updates // RESTART_INTERVAL % (N_ACTORS - 1)
-                self._actors[row] = self.basis.to_positions(leaders[self.rng.integers(len(leaders))])
+                self._actors[row] = self.basis.to_positions(leaders[int(self.rng.integers(len(leaders)))])
         self.ready = self.n_updates >= READY_AFTER and bool(np.isfinite(self._actors).all())
 
     def get_state(self) -> dict[str, np.ndarray]:

@@ -54,7 +54,7 @@ class Summary:
 
 def summarise(search: Search, n: int, glossary: Glossary, missing: Collection[str | None]) -> Summary:
     """The best, the safest, one of each way and then the most different, up to ``n``. The others as ``records_of``."""
-    now, archive = search.standings, search.archive
+    now, archive = search.verdicts, search.archive
     candidates = [choice for choice in ranked(search, None, "diverse", False) if len(choice.outcomes)]
     if now is None or archive is None or not candidates:
         raise ValueError("This model has tested no policy yet, so there is nothing to report: call learn() first.")
@@ -85,11 +85,11 @@ def summarise(search: Search, n: int, glossary: Glossary, missing: Collection[st
 
 
 def _verdict(search: Search, records: Records) -> Verdict:
-    assert search.standings is not None
+    assert search.verdicts is not None
     target, utility, n = search.settings.target_return, search.settings.utility, search.n_members
     plain = type(utility) in (MeanReturn, ExpReturn) and not utility.cost_weight
     worth = "mean return" if plain else f"worth under {utility!r}"
-    level, why = number(search.standings.level if target is None else target, 6), shortfall(search.outlook)
+    level, why = number(search.verdicts.level if target is None else target, 6), shortfall(search.status)
     if not n:
         detail = (
             f"{'' if why is None else why.text} The policies below are the best candidates, and carry no guarantee."
@@ -100,7 +100,7 @@ def _verdict(search: Search, records: Records) -> Verdict:
         return Verdict(False, "The task is not solved.", f"{passed}. {why.text}", worth, level)
     if target is not None:
         return Verdict(True, "The task is solved.", f"{passed}, which is the target.", worth, level)
-    if search.threshold is not None and plain and search.standings.level >= search.threshold:
+    if search.threshold is not None and plain and search.verdicts.level >= search.threshold:
         detail = f"{passed}, and the env counts as solved from {number(search.threshold)}."
         return Verdict(True, "The task is solved.", detail, worth, level)
     detail = f"{passed}. No target was set, so that level is relative to the best policy found, and better may exist."

@@ -69,7 +69,7 @@ class VectorRunner(LocalRunner):
         self._clock, self._began = 0, np.zeros(n_envs, int)
         self._inputs: np.ndarray
         self._begin(observations)
-        extras = {"measures": np.zeros((n_envs, len(measured)))} if measured else {}
+        extras: dict[str, np.ndarray] = {"measures": np.zeros((n_envs, len(measured)))} if measured else {}
         if cost is not None:
             extras["step_costs"] = np.zeros(n_envs)
         if self._masks is not None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sb3_cameo.archive.evidence import COST, RETURN, outcomes_of
-from sb3_cameo.archive.standings import MAX_EPISODES, MIN_PILOT, Standings
+from sb3_cameo.archive.verdicts import MAX_EPISODES, MIN_PILOT, Verdicts
 from sb3_cameo.archive.verifier import TEN, bar, loss, passing
 from sb3_cameo.policies.batch import Player
 from sb3_cameo.rollouts import Episode, Job
@@ -18,7 +18,7 @@ PATIENCE = 4
 
 
 def verified_draws(
-    now: Standings, draw: Callable[[int], list[Player]], run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
+    now: Verdicts, draw: Callable[[int], list[Player]], run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
 ) -> list[Player]:
     """
     Up to ``n`` draws that pass the set's own test at its present level, the surest first. The set does not change.

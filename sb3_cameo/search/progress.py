@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 
 # An open-ended `learn()` takes at most this many env steps.
 MAX_STEPS = 10_000_000
@@ -39,7 +39,7 @@ class Progress:
         """Count env steps."""
         self.steps, self.surplus = self.steps + n_steps, max(self.surplus - n_steps, 0)
 
-    def update(self, now: Standings, step: float) -> None:
+    def update(self, now: Verdicts, step: float) -> None:
         """Note any progress. ``step`` is the least rise in the best return that counts."""
         if (best := now.estimates.best_mean) > self.best + step:
             self.best, self.improved_at, self.size, self.evidence = best, self.steps, len(now.members), 0

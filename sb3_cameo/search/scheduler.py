@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sb3_cameo.rollouts import Ending
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.summaries import Summary
 from sb3_cameo.search.tester import Plan
 
@@ -129,21 +129,21 @@ class Scheduler:
         if not any(episode.ending == Ending.ABANDONED for episode in episodes):
             account.usual += (gained - account.usual) * n / (n + 32)
 
-    def update(self, outlook: Outlook, plan: Plan | None, n_steps: int) -> None:
+    def update(self, status: Status, plan: Plan | None, n_steps: int) -> None:
         """Set the shares, after ``n_steps`` more steps."""
         shares, tests = self.shares, self.shares.tests_while_climbing
         if plan is not None:
-            self._measure(outlook, n_steps)
-            steps, missing = outlook.progress.steps, plan.n_policies - len(plan.now.members)
+            self._measure(status, n_steps)
+            steps, missing = status.progress.steps, plan.n_policies - len(plan.now.members)
             cost = plan.next_members[2] if len(plan.next_members[0]) else plan.usual_cost
             if missing <= 0:
-                tests = shares.tests_after if outlook.spreading_share else tests
-            elif cost * missing <= steps / 2 * bool(outlook.spreading_share) or (
-                outlook.progress.settled() and cost <= 4 * steps
+                tests = shares.tests_after if status.spreading_share else tests
+            elif cost * missing <= steps / 2 * bool(status.spreading_share) or (
+                status.progress.settled() and cost <= 4 * steps
             ):
-                tests = shares.tests_when_due if outlook.goal_met is not False or outlook.spreading_share > 0.3 else 1
-                tests = shares.tests_put_off if self._margin_pays(outlook, cost * missing) else tests
-        weights = {name: self._weight(name, outlook) for name in self.emitters}
+                tests = shares.tests_when_due if status.goal_met is not False or status.spreading_share > 0.3 else 1
+                tests = shares.tests_put_off if self._margin_pays(status, cost * missing) else tests
+        weights = {name: self._weight(name, status) for name in self.emitters}
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
         if plan is not None and plan.overdue:
             pilots = max(pilots, shares.pilots)
@@ -152,15 +152,15 @@ class Scheduler:
         self._weights = {name: weight / total for name, weight in weights.items()} | {
             TESTS: tests,
             PILOTS: pilots,
-            AUDITS: shares.audits * others / (1 if outlook.spreading_share else 3),
+            AUDITS: shares.audits * others / (1 if status.spreading_share else 3),
             PROBES: shares.probes * others,
             BASELINE: shares.baseline,
         }
 
-    def _margin_pays(self, outlook: Outlook, cost: float) -> bool:
+    def _margin_pays(self, status: Status, cost: float) -> bool:
         """Whether half as much search again may widen the leader's margin by enough to pay for itself in tests."""
-        now = outlook.now
-        if now is None or (leader := now.estimates.leader) is None or outlook.archive.target is None:
+        now = status.now
+        if now is None or (leader := now.estimates.leader) is None or status.archive.target is None:
             return False
         if (account := self.accounts.get(now.candidates[leader].source)) is None or not account.spent:
             return False
@@ -168,8 +168,8 @@ class Scheduler:
         gain = min(account.rise() / 2, now.verifier.ceiling - now.estimates.best_mean) * account.spent / searched
         return bool(gain * cost > (gain + max(now.margin[leader], 0)) * searched / 2)
 
-    def _measure(self, outlook: Outlook, n_steps: int) -> None:
-        now, fading = outlook.now, 0.5 ** (4 * n_steps / max(outlook.progress.steps, 1))
+    def _measure(self, status: Status, n_steps: int) -> None:
+        now, fading = status.now, 0.5 ** (4 * n_steps / max(status.progress.steps, 1))
         assert now is not None
         estimates = now.estimates
         for name in self.emitters:
@@ -181,7 +181,7 @@ class Scheduler:
                 # The last row is the present one, and the others are a tenth apart.
                 keep = len(scores) < 2 or scores[-1, 0] > 1.1 * scores[-2, 0]
                 account.scores = np.vstack([scores if keep else scores[:-1], score])
-        distinct = outlook.archive.distinct
+        distinct = status.archive.distinct
         new = np.flatnonzero(np.isin(estimates.tickets, list(distinct - (self._credited or distinct))))
         for row in new.tolist():
             others = np.flatnonzero(now.distinct & (np.arange(len(now.distinct)) != row))
@@ -189,11 +189,11 @@ class Scheduler:
                 self.accounts[source].found += max(now.positions.squared(np.array([row]), others).min(), 0)
         self._credited = distinct
 
-    def _weight(self, name: str, outlook: Outlook) -> float:
-        (weight, foresight), account, now = self.emitters[name], self.accounts[name], outlook.now
+    def _weight(self, name: str, status: Status) -> float:
+        (weight, foresight), account, now = self.emitters[name], self.accounts[name], status.now
         if now is None:
             return weight
-        if outlook.at_ease and outlook.spreading_share > 0.5 and outlook.progress.settled():
+        if status.at_ease and status.spreading_share > 0.5 and status.progress.settled():
             # Each is presumed to have found a little, so one that has had few steps gets more.
             accounts = {other: self.accounts[other] for other in self.emitters}
             found, steps = (

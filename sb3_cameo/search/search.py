@@ -12,7 +12,7 @@ from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.candidate import ANCHOR, Candidate
 from sb3_cameo.archive.evidence import LENGTH, Evidence
 from sb3_cameo.archive.generator import PROBE_EPISODES, Generator
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.emitters import DEFAULT_EMITTERS, Chains, Emitter, Setup
 from sb3_cameo.policies.actor import Actor
@@ -21,10 +21,10 @@ from sb3_cameo.policies.batch import Player
 from sb3_cameo.policies.layouts import reshaped
 from sb3_cameo.rollouts import Ending, Job, Transitions
 from sb3_cameo.rollouts.features import Features
-from sb3_cameo.search.outlook import Outlook
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.scheduler import AUDITS, BASELINE, PILOTS, PROBES, TESTS, Scheduler
 from sb3_cameo.search.settings import Settings
+from sb3_cameo.search.status import Status
 from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
 from sb3_cameo.search.tester import Look, Plan
 from sb3_cameo.search.trials import Trial
@@ -92,21 +92,21 @@ class Search:
         self._running: dict[int, Running] = {}
 
     @property
-    def standings(self) -> Standings | None:
+    def verdicts(self) -> Verdicts | None:
         """The archive as last judged."""
-        return None if self.archive is None else self.archive.standings
+        return None if self.archive is None else self.archive.verdicts
 
     @property
     def n_members(self) -> int:
         """The size of the set."""
-        return 0 if self.standings is None else len(self.standings.members)
+        return 0 if self.verdicts is None else len(self.verdicts.members)
 
     @property
-    def outlook(self) -> Outlook | None:
+    def status(self) -> Status | None:
         """How the search stands, once the warm-up is over."""
         if self.archive is None:
             return None
-        return Outlook(self.archive, self.progress, self.baseline.returns, self.threshold, self._width)
+        return Status(self.archive, self.progress, self.baseline.returns, self.threshold, self._width)
 
     @property
     def chains(self) -> Chains | None:
@@ -118,7 +118,7 @@ class Search:
         self._width, jobs = width, list[Job]()
         idle = width - sum(trial.size - len(trial.episodes) for trial, _, _ in self._running.values())
         wanted = max(width // 4, idle, 1)
-        if (outlook := self.outlook) is None:
+        if (status := self.status) is None:
             if self.actor.last_layer_only:
                 return self._issue(USER, [Trial(self.actor.read(), ticket=ANCHOR) for _ in range(max(2, wanted))])
             return self._issue(BASELINE, self._random_trials(max(2, wanted)))
@@ -127,14 +127,14 @@ class Search:
             jobs, self.adopted = self._issue(USER, [Trial(player.weights, actor=actor)]), None
         if (plan := self._current_plan()) is not None:
             jobs += self._issue(URGENT, self._looks(plan.urgent(self.doubted), max(wanted, MAX_TURN)))
-        growth = max(1, len(outlook.archive.candidates) / SMALL_ARCHIVE)
+        growth = max(1, len(status.archive.candidates) / SMALL_ARCHIVE)
         steps = growth * min(TURN_STEPS, TURN_SHARE * self.progress.steps)
         for name in self.scheduler.order():
             if len(jobs) >= wanted:
                 break
             length = self.scheduler.accounts[name].length or np.inf
             n_episodes = max(wanted - len(jobs), int(min(steps / length, growth * MAX_TURN)))
-            if trials := self._turn(name, n_episodes, outlook, plan):
+            if trials := self._turn(name, n_episodes, status, plan):
                 jobs += self._issue(name, trials)
             else:
                 self.scheduler.skip(name)
@@ -174,7 +174,7 @@ class Search:
 
     def doubt_members(self) -> None:
         """Somebody may have changed the env, so run each member again, and the leader."""
-        if (now := self.standings) is not None:
+        if (now := self.verdicts) is not None:
             leader = [] if now.estimates.leader is None else [now.estimates.leader]
             self.doubted = set(now.estimates.tickets[[*now.members, *leader]].tolist())
 
@@ -239,10 +239,10 @@ class Search:
         # Episodes of the warm-up that are still under way are of no further use.
         self._running, self.archive = {}, archive
 
-    def _turn(self, name: str, n_episodes: int, outlook: Outlook, plan: Plan | None) -> Sequence[Trial]:
+    def _turn(self, name: str, n_episodes: int, status: Status, plan: Plan | None) -> Sequence[Trial]:
         """What an account would run now."""
         if name in self.emitters:
-            return self.emitters[name].ask(n_episodes, outlook)
+            return self.emitters[name].ask(n_episodes, status)
         if name == BASELINE:
             n, unclear = len(self.baseline.rows), plan is not None and not plan.now.open
             return self._random_trials(n_episodes) if n < MIN_RANDOM or (unclear and n < MAX_RANDOM) else []
@@ -253,30 +253,30 @@ class Search:
                 return []
             draws = self.generator.draw(self.rng, plan.now, max(1, n_episodes // PROBE_EPISODES))
             return [Trial(draw.weights, PROBE_EPISODES, draw.actor) for draw in draws]
-        climbing = not (outlook.spreading_share and outlook.progress.settled())
+        climbing = not (status.spreading_share and status.progress.settled())
         looks = {
             TESTS: plan.tests(),
-            PILOTS: plan.pilots(self.rng, climbing, outlook.archive.target is not None),
+            PILOTS: plan.pilots(self.rng, climbing, status.archive.target is not None),
             AUDITS: plan.audits(self.rng),
         }[name]
         trials = self._looks(looks, n_episodes)
         for trial in trials if name == TESTS else ():
             assert trial.ticket is not None
-            outlook.archive.nominate(trial.ticket)
+            status.archive.nominate(trial.ticket)
         return trials
 
     def _current_plan(self) -> Plan | None:
-        if (now := self.standings) is not None and (self._plan is None or self._plan.now is not now):
+        if (now := self.verdicts) is not None and (self._plan is None or self._plan.now is not now):
             self._plan = Plan(now, self.settings.n_policies, self._width, self.progress.steps)
         return self._plan
 
     def _looks(self, looks: Iterable[Look], n_episodes: int) -> list[Trial]:
         """Trials of about ``n_episodes`` for the first of these looks whose candidates have none under way."""
-        assert self.standings is not None
+        assert self.verdicts is not None
         busy = {trial.ticket for trial, account, _ in self._running.values() if account not in self.emitters}
         trials = []
         for row, size in looks:
-            if (candidate := self.standings.candidates[row]).ticket not in busy:
+            if (candidate := self.verdicts.candidates[row]).ticket not in busy:
                 trials.append(Trial(candidate.evidence.weights, size, candidate.actor, candidate.ticket))
                 busy.add(candidate.ticket)
                 if (n_episodes := n_episodes - size) <= 0:
@@ -303,9 +303,9 @@ class Search:
 
     def _learn(self, archive: Archive, ended: dict[str, list[Trial]]) -> None:
         """Tell the emitters, then verify."""
-        if not ended or (outlook := self.outlook) is None:
+        if not ended or (status := self.status) is None:
             return
-        changed, found, before = False, [], self.standings
+        changed, found, before = False, [], self.verdicts
         for account, trials in ended.items():
             if account in self.scheduler.accounts:
                 self.scheduler.note(account, [episode for trial in trials for episode in trial.episodes])
@@ -325,9 +325,9 @@ class Search:
             self.curiosity.update(Transitions.join(paths))
         everyone = [trial for trials in ended.values() for trial in trials]
         for name, emitter in self.emitters.items():
-            emitter.observe(everyone, outlook)
+            emitter.observe(everyone, status)
             if name in ended:
-                emitter.tell(ended[name], outlook)
+                emitter.tell(ended[name], status)
         for trial in ended.get(PROBES, ()) if before is not None else ():
             assert trial.evidence is not None and before is not None
             penalty = archive.limits.penalty_of(trial.evidence.outcomes)
@@ -339,7 +339,7 @@ class Search:
             archive.random = self.baseline.play(self.settings.utility)
         archive.offer([self._candidate(archive, *pair) for pair in found if self._is_candidate(*pair)])
         archive.settle(prune=True)
-        if (now := archive.standings) is not None:
+        if (now := archive.verdicts) is not None:
             self.doubted &= archive.candidates.keys()
             step = max(archive.tolerance, 0.01) * archive.gap / 2
             if archive.target is not None:
@@ -347,13 +347,13 @@ class Search:
                 step = max(step, self.progress.best - archive.target)
             self.progress.update(now, step)
         n_steps = sum(trial.steps for trial in everyone)
-        self.scheduler.update(replace(outlook), self._current_plan(), n_steps)
+        self.scheduler.update(replace(status), self._current_plan(), n_steps)
 
     def _is_candidate(self, account: str, trial: Trial) -> bool:
         whole = all(episode.ending != Ending.ABANDONED for episode in trial.episodes)
         if not whole or trial.noise is not None or account in (BASELINE, PROBES):
             return False
-        if (now := self.standings) is None or not 0 < len(now.members) < self.settings.n_policies or account == USER:
+        if (now := self.verdicts) is None or not 0 < len(now.members) < self.settings.n_policies or account == USER:
             return True
         # Where starts vary, it takes hundreds of episodes to see that a policy is a copy, and its actions show it now.
         return not any(now.candidates[row].would_play(trial.episodes[0].episode) for row in now.members.tolist())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sb3_cameo.archive.estimates import MIN_EPISODES
 from sb3_cameo.archive.verifier import bar
-from sb3_cameo.search.outlook import Outlook
+from sb3_cameo.search.status import Status
 
 
 class UnsolvedWarning(UserWarning):
@@ -22,17 +22,17 @@ class Shortfall(NamedTuple):
     text: str
 
 
-def shortfall(outlook: Outlook | None) -> Shortfall | None:
-    """Why the task looks unsolved, or None. There is no outlook during the warm-up."""
-    if outlook is None or (now := outlook.now) is None or (leader := now.estimates.leader) is None:
-        so_far = "" if outlook is None or now is None else f": {_figures(outlook, now.estimates.mean[now.best])}"
+def shortfall(status: Status | None) -> Shortfall | None:
+    """Why the task looks unsolved, or None. There is no status during the warm-up."""
+    if status is None or (now := status.now) is None or (leader := now.estimates.leader) is None:
+        so_far = "" if status is None or now is None else f": {_figures(status, now.estimates.mean[now.best])}"
         return Shortfall("early", f"No policy has had enough episodes to be judged{so_far}. Learn for longer.")
-    archive, best = outlook.archive, now.estimates.best_mean
-    figures = _figures(outlook, best)
-    longer = "Learn for longer" + ("." if outlook.progress.settled() else ": it is still rising.")
+    archive, best = status.archive, now.estimates.best_mean
+    figures = _figures(status, best)
+    longer = "Learn for longer" + ("." if status.progress.settled() else ": it is still rising.")
 
     if len(now.members):
-        if archive.target is None and now.estimates.anchor is None and outlook.goal_met is False:
+        if archive.target is None and now.estimates.anchor is None and status.goal_met is False:
             advice = "The policies are near the best one found, which does not solve the task."
             return Shortfall("threshold", f"The threshold was not reached: {figures}. {advice} {longer}")
         return None
@@ -63,12 +63,12 @@ def shortfall(outlook: Outlook | None) -> Shortfall | None:
     )
 
 
-def _figures(outlook: Outlook, best: float) -> str:
-    archive, figures = outlook.archive, f"the best return is {best:.6g}"
+def _figures(status: Status, best: float) -> str:
+    archive, figures = status.archive, f"the best return is {best:.6g}"
     if math.isfinite(archive.random.mean) and not archive.limits:
         figures += f", random policies get {archive.random.mean:.6g}"
     if archive.target is not None:
         return f"{figures}, and target_return is {archive.target:g}"
-    if outlook.threshold is not None:
-        return f"{figures}, and the env's reward_threshold is {outlook.threshold:g}"
+    if status.threshold is not None:
+        return f"{figures}, and the env's reward_threshold is {status.threshold:g}"
     return figures

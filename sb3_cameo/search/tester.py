@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_cameo.archive.estimates import MIN_EPISODES
 from sb3_cameo.archive.selection import order_members
-from sb3_cameo.archive.standings import MAX_EPISODES, MIN_PILOT, QUEUE, Standings
+from sb3_cameo.archive.verdicts import MAX_EPISODES, MIN_PILOT, QUEUE, Verdicts
 from sb3_cameo.archive.verifier import TEN, bar
 
 #: A candidate's index, and a number of episodes.
@@ -31,7 +31,7 @@ class Plan:
     :param steps: The env steps so far
     """
 
-    def __init__(self, now: Standings, n_policies: int, width: int, steps: int = 0):
+    def __init__(self, now: Verdicts, n_policies: int, width: int, steps: int = 0):
         self.now, self.n_policies, self.width, self.steps = now, n_policies, width, steps
 
     @cached_property

@@ -53,7 +53,7 @@ class Baseline:
         if len(self.rows) < MAX_RANDOM:
             total = episode.total_reward - cost_weight * episode.cost
             unbounded = episode.ending == Ending.CAPPED and total < 0
-            broke = (episode.outcome[limits.columns] > limits.most).any()
+            broke = float((episode.outcome[limits.columns] > limits.most).any())
             self.rows = np.vstack([self.rows, (total, -np.inf if unbounded else total, broke)])
 
     @property

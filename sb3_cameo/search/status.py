@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_cameo.archive.archive import Archive
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.standings import Standings
+from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.search.progress import Progress
 
@@ -19,7 +19,7 @@ MANY_ENVS = 16
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Status:
     """
     A reading of the search. It is for looking at: only the search itself changes the archive.
 
@@ -35,9 +35,9 @@ class Outlook:
     width: int
 
     @property
-    def now(self) -> Standings | None:
+    def now(self) -> Verdicts | None:
         """The archive as last judged."""
-        return self.archive.standings
+        return self.archive.verdicts
 
     def holds(self, ticket: int | None) -> bool:
         """Whether the archive has kept this policy."""

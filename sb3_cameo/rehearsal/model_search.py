@@ -50,7 +50,7 @@ class Brief(NamedTuple):
     scale: np.ndarray
 
 
-class Breeder:
+class ModelSearch:
     """
     Keeps *solvers*, which clear the level on the model, and walkers that spread from them or climb.
 

@@ -25,7 +25,7 @@ VETERANS_FIRST = 16
 MAX_EPISODES = 2**15
 
 
-class Standings:
+class Verdicts:
     """
     A snapshot, with one array element for each candidate.
 
