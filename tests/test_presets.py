@@ -62,6 +62,7 @@ def test_algorithm_1_climbs():
 @pytest.mark.parametrize("temperature", ["auto", 100.0])
 def test_the_bootstrap_with_box_actions(decides, temperature):
     arguments = {"bootstrap": Bootstrap(decides=decides), "temperature": temperature, "n_chains": 2}
+    arguments["emitters"] = [AdaptiveChains if temperature == "auto" else Chains]
     model = learn(gym.make("Pendulum-v1", max_episode_steps=10), arguments, 15)
     chains = model._search.chains
     critic, state = chains.bootstrap, chains.states[0]
