@@ -12,7 +12,7 @@ from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, Bootstrap, BoundingPrior, ForwardModel, Transitions, presets
 from sb3_cameo.analysis import diagnostics
 from sb3_cameo.analysis.oracle import TabularOracle
-from sb3_cameo.emitters import Chains
+from sb3_cameo.emitters import AdaptiveChains, Chains
 
 GRID = "sb3_cameo/Gridworld-v0"
 

@@ -67,6 +67,10 @@ WAYS = _by_name(
         for task in (SPARE["Errands"], HOLDOUT["Doors"], SPARE["Harbours"], HOLDOUT["Lure"], SLALOM)
     )
 )
+#: Further kinds of task, mostly for the ablations.
+OTHER = _by_name(
+    *(Case(task, 300_000, 300_000) for name, task in (HOLDOUT | SPARE).items() if name not in WAYS),
+)
 SLOW = _by_name(Case(Task("highway-fast-v0", adapters.HIGHWAY, None, UNSCALED, scoring_limit=30), 20_000, 20_000))
 #: Nothing is tuned on these: they are run once, when the defaults are settled.
 SET_ASIDE = _by_name(
@@ -75,5 +79,5 @@ SET_ASIDE = _by_name(
     # RL Zoo's benchmark gives PPO 0.963 after 100,000 steps. The threshold and budget are then those of DoorKey-5x5.
     Case(_minigrid("Unlock", 0.9, 288), 250_000, 100_000),
 )
-CASES = HARD | SMALL | WAYS | SLOW | SET_ASIDE
-GROUPS = {"hard": HARD, "small": SMALL, "ways": WAYS, "set-aside": SET_ASIDE}
+CASES = HARD | SMALL | WAYS | OTHER | SLOW | SET_ASIDE
+GROUPS = {"hard": HARD, "small": SMALL, "ways": WAYS, "other": OTHER, "set-aside": SET_ASIDE}

@@ -12,7 +12,7 @@ from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.policies import BasePolicy
 
 from benchmarks.ten.cases import TEN, Case
-from benchmarks.ten.variants import VARIANTS
+from benchmarks.ten.variants import VARIANTS, patched
 from sb3_cameo import CAMEO
 
 N_ENVS = 8
@@ -55,7 +55,8 @@ def learn(case: Case, variant: str, seed: int, steps: int) -> tuple[CAMEO, Cost,
         settings["policy_kwargs"] = case.policy["policy_kwargs"] | settings["policy_kwargs"]
     model = CAMEO(env=env, **{"target_return": case.task.threshold, "seed": seed, "device": "cpu"} | settings)
     model.set_logger(Logger(None, [stopwatch]))
-    model.learn(steps, log_interval=1)
+    with patched(variant):
+        model.learn(steps, log_interval=1)
     whole = stopwatch.cost(model.num_timesteps)
     env.close()
     return model, whole, stopwatch

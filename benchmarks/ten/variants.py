@@ -1,9 +1,18 @@
 """CAMEO with one part left out."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
+
+import numpy as np
 
 from sb3_cameo import CrankNicolson, GuidedMove, LocalMove
+from sb3_cameo.archive.distance import Positions
+from sb3_cameo.archive.estimates import Estimates
+from sb3_cameo.archive.starts import StartEffect
+from sb3_cameo.archive.candidate import Candidate
+from sb3_cameo.search.scheduler import Scheduler
 from sb3_cameo.emitters import (
     DEFAULT_EMITTERS,
     AdaptiveChains,
@@ -48,4 +57,21 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-guided-move": {"moves": [CrankNicolson(), LocalMove()]},
     "no-push": _gradient(push=0, island_push=0),
     "no-islands": _gradient(grace=10**9),
+    "no-pull": _gradient(pull=0),
+    "no-averaging": _gradient(averaging=(0, 1)),
+    "no-curiosity": {"curiosity": None},
 }
+#: Parts that no argument turns off: the class, its attribute, and what takes its place.
+PATCHES: dict[str, tuple[type, str, Any]] = {
+    "no-control-variate": (StartEffect, "remove", lambda self, starts, behaviours, mean: behaviours),
+    "no-hidden-losses": (Estimates, "hidden_losses", property(lambda self: np.zeros(len(self.count)))),
+    "no-hotelling": (Positions, "surplus", lambda self, *pair: self.squared(*pair) - self.radius**2),
+    "no-copy-filter": (Candidate, "would_play", lambda self, episode: False),
+    "no-test-delay": (Scheduler, "_margin_pays", lambda self, status, cost: False),
+}
+VARIANTS |= {name: {} for name in PATCHES}
+
+
+def patched(variant: str) -> AbstractContextManager:
+    """The context in which a variant learns."""
+    return patch.object(*PATCHES[variant]) if variant in PATCHES else nullcontext()
