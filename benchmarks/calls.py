@@ -66,10 +66,10 @@ def fill(model: CAMEO, size: int) -> CAMEO:
         return (values + rng.normal(0, 0.01, values.shape)).astype(values.dtype)
 
     archive.candidates = {}
-    for ticket, index in enumerate(islice(cycle(now.members), size), 1):
+    for uid, index in enumerate(islice(cycle(now.members), size), 1):
         old = now.candidates[index].evidence
-        new = replace(old, ticket=ticket, weights=jitter(old.weights), behaviour=jitter(old.behaviour))
-        archive.candidates[ticket] = replace(now.candidates[index], evidence=new)
+        new = replace(old, uid=uid, weights=jitter(old.weights), behaviour=jitter(old.behaviour))
+        archive.candidates[uid] = replace(now.candidates[index], evidence=new)
     archive.distinct = frozenset(archive.candidates)
     archive.settle()
     if model._search.n_members != size:

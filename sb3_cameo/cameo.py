@@ -533,7 +533,7 @@ class CAMEO(BaseAlgorithm):
         n, search = check_integer("n", n), self._search
         if n > MAX_POLICIES:
             raise ValueError(f"At most {MAX_POLICIES:,} policies can be generated in one call; got n={n:,}")
-        if (now := search.verdicts) is None or not (search.n_members or (not verify and now.estimates.veteran.any())):
+        if (now := search.verdicts) is None or not (search.n_members or (not verify and now.estimates.ex_member.any())):
             raise ValueError("There is no verified policy to generate from: call learn() first, or for longer.")
         draw = partial(search.generator.draw, search.rng, now)
         if not verify:

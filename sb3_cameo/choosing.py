@@ -132,7 +132,7 @@ def ranked(search: Search, n: int | None, select: str, verified: bool) -> list[C
 
 def _inherited(search: Search, now: Verdicts) -> dict[int, Inherited]:
     """By index. One leaves as soon as it is known to be below the level, or to behave as a member does."""
-    rows = np.flatnonzero(now.estimates.veteran & ~now.member)
+    rows = np.flatnonzero(now.estimates.ex_member & ~now.member)
     rows = rows[(now.estimates.count[rows] < MIN_PILOT) | ~now.like_a_member(rows)]
     if search.settings.target_return is not None or np.isfinite(now.level):
         rows = rows[now.margin[rows] + 2 * now.estimates.error[rows] * (now.estimates.count[rows] > 0) >= 0]

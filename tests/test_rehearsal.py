@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,16 +9,16 @@ from torch import nn
 
 from sb3_cameo import CAMEO, CVaR, MeanReturn, MlpPolicy
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
-from sb3_cameo.emitters import AdaptiveChains, Rehearsal, rehearsal
+from sb3_cameo.emitters import AdaptiveChains, Rehearsal
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rehearsal import dynamics, model_search, replay
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
 from sb3_cameo.rehearsal.imagination import imagine
 from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
-from sb3_cameo.rehearsal.prospects import Prospect, Simulator, farthest, positions_of
 from sb3_cameo.rehearsal.regressor import Regressor, Units
-from sb3_cameo.rehearsal.walkers import BROOD, Aim, Walker
+from sb3_cameo.rehearsal.simulator import Individual, Simulator, farthest, positions_of
+from sb3_cameo.rehearsal.strategy import N_OFFSPRING, Aim, Strategy
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
 from tests.envs import learn_until, mean_return, set_size
@@ -171,10 +173,10 @@ def test_more_episodes_than_one_pass_holds_keep_their_owners(world):
     simulator = Simulator(model, basis.actor, Behaviours(model.features), MeanReturn())
     start = np.array([0.05, 0], np.float32)
     model.replay.draw_starts = lambda n: np.tile(start, (n, 1))
-    prospects = simulator.appraise(weights[:40], np.full(40, -np.inf), 32)
+    individuals = simulator.evaluate(weights[:40], np.full(40, -np.inf), 32)
     assert MAX_COLUMNS < 40 * 32 and simulator.work > 0
     real = [play(basis.actor, vector, start).total_reward for vector in weights[:40]]
-    assert [prospect.mean for prospect in prospects] == pytest.approx(real, abs=0.05)
+    assert [individual.mean for individual in individuals] == pytest.approx(real, abs=0.05)
 
 
 def test_bounds_tell_walls_clamps_and_open_ends():
@@ -200,27 +202,27 @@ def test_replay_is_bounded_and_its_starts_balance(world, monkeypatch):
     assert places.reshape(-1, 2).mean(1).std() < places.std() / 5
 
 
-def test_a_walker_climbs_and_widens_on_a_plateau(world):
+def test_a_strategy_climbs_and_widens_on_a_plateau(world):
     basis, rng = world[0], np.random.default_rng(0)
     goal = rng.standard_normal(basis.actor.n_weights)
-    walker = Walker(Aim.REFINE, basis, rng.standard_normal(len(goal)), 0.1, 1)
+    strategy = Strategy(Aim.REFINE, basis, rng.standard_normal(len(goal)), 0.1, 1)
     for _ in range(60):
-        walker.advance(np.zeros(BROOD), np.square(basis.to_positions(walker.children(rng)) - goal).sum(1))
-    assert np.square(walker.position - goal).mean() < 0.1
-    position, step = walker.position, walker.step
-    walker.children(rng)
-    walker.advance(np.zeros(BROOD), np.zeros(BROOD))
-    assert walker.position is position and walker.step == 2 * step
+        strategy.advance(np.zeros(N_OFFSPRING), np.square(basis.to_positions(strategy.children(rng)) - goal).sum(1))
+    assert np.square(strategy.position - goal).mean() < 0.1
+    position, step = strategy.position, strategy.step
+    strategy.children(rng)
+    strategy.advance(np.zeros(N_OFFSPRING), np.zeros(N_OFFSPRING))
+    assert strategy.position is position and strategy.step == 2 * step
 
 
 def test_thinning_and_choosing_keep_the_best_and_the_far(monkeypatch):
     monkeypatch.setattr(model_search, "MAX_SOLVERS", 30)
     rng, scale = np.random.default_rng(0), np.ones(2)
     points = np.vstack([rng.normal(0, 0.2, (200, 2)), [[5, 5]]])
-    prospects = [Prospect(8, 1, point, -float(index), 0, 1, point) for index, point in enumerate(points)]
-    kept = model_search._thinned(prospects, scale)
+    individuals = [Individual(8, 1, point, -float(index), 0, 1, point) for index, point in enumerate(points)]
+    kept = model_search._thinned(individuals, scale)
     distances = squared_distances(positions_of(kept, scale), positions_of(kept, scale)) + np.eye(30)
-    assert kept[0] is prospects[0] and kept[-1] is prospects[-1] and distances.min() > 0.08**2
+    assert kept[0] is individuals[0] and kept[-1] is individuals[-1] and distances.min() > 0.08**2
     assert farthest(points, points[:1], 5, least=1) == [200]
     assert farthest(points[:0], points, 5) == []
 
@@ -309,12 +311,11 @@ ODD = {
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", ODD)
 def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
-    monkeypatch.setattr(rehearsal, "FIRST_LESSON", 500)
-    monkeypatch.setattr(rehearsal, "MIN_UPDATES", 100)
+    monkeypatch.setattr(Rehearsal, "settings", replace(Rehearsal.settings, learning_starts=500, min_updates=100))
     make, settings = ODD[name]
     model = CAMEO(
         **{"policy": "MlpPolicy", "env": make_vec_env(make, 4), "emitters": [AdaptiveChains, Rehearsal], "seed": 0}
         | settings
     ).learn(2500)
-    appraised = [walker.latest for walker in rehearsal_of(model).model_search.walkers]
-    assert appraised and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in appraised)
+    evaluated = [strategy.latest for strategy in rehearsal_of(model).model_search.strategies]
+    assert evaluated and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in evaluated)

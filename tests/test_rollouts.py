@@ -62,9 +62,9 @@ def run(env, actions, horizon=None, floor=-np.inf, cost=None, patience=np.inf):
     actor = Actor(MlpPolicy(env.observation_space, env.action_space, net_arch=[]))
     runner = runner_for(env, env.reset(), actor, horizon or Horizon(), cost)
     rows = [np.float32([0, 0, 0, *np.eye(3)[action]]) for action in actions]
-    jobs = [Job(ticket, weights, floor, patience) for ticket, weights in enumerate(rows)]
+    jobs = [Job(uid, weights, floor, patience) for uid, weights in enumerate(rows)]
     episodes = [episode for finished in runner.run(jobs) for episode in finished]
-    return sorted(episodes, key=lambda episode: episode.ticket), runner.n_steps / env.num_envs
+    return sorted(episodes, key=lambda episode: episode.uid), runner.n_steps / env.num_envs
 
 
 def check_whole_episodes(make_env):

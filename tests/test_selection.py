@@ -6,7 +6,7 @@ import pytest
 
 from sb3_cameo import CAMEO
 from sb3_cameo.analysis import profile
-from sb3_cameo.archive.selection import SHORTLIST, farthest_first
+from sb3_cameo.archive.farthest import SHORTLIST, farthest_first
 
 
 class Menu(gym.Env):

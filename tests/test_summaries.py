@@ -8,10 +8,10 @@ from sb3_cameo.search.summaries import Summariser
 
 def random_episodes(rng, discrete):
     episodes = []
-    for ticket, length in enumerate([1, 2, PATH_LENGTH, *rng.integers(1, 200, 12)]):
+    for uid, length in enumerate([1, 2, PATH_LENGTH, *rng.integers(1, 200, 12)]):
         observations = rng.integers(60, size=length + 1) if discrete else rng.normal(size=(length + 1, 3))
         rewards, ending = rng.normal(size=length), Ending(rng.integers(4))
-        episodes.append(Episode(ticket, observations, np.arange(length), rewards, rewards.sum(), ending, 1.0, 2.0))
+        episodes.append(Episode(uid, observations, np.arange(length), rewards, rewards.sum(), ending, 1.0, 2.0))
     return episodes
 
 

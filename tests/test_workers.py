@@ -120,7 +120,7 @@ def test_each_job_is_finished_once_though_workers_die(inline, make):
     runner, blank = model._new_runner(), np.zeros(model._search.actor.n_weights, np.float32)
     episodes = [episode for batch in runner.run([Job(i // 3, blank) for i in range(900)]) for episode in batch]
     runner.drain()
-    assert Counter(episode.ticket for episode in episodes + runner.collect()) == dict.fromkeys(range(300), 3)
+    assert Counter(episode.uid for episode in episodes + runner.collect()) == dict.fromkeys(range(300), 3)
     assert inline.n_started == 6 and {len(episode.rewards) for episode in episodes} == {LENGTH}
 
 

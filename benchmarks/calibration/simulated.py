@@ -104,9 +104,9 @@ class Simulation:
                 busy.add(row)
                 evidence = now.candidates[row].evidence
                 if nominate:
-                    self.archive.nominate(evidence.ticket)
+                    self.archive.nominate(evidence.uid)
                 outcomes = self._play(self.truths[evidence.weights[0]], n)
-                changed |= self.archive.add_episodes(evidence.ticket, outcomes, np.tile(evidence.behaviour, (n, 1)))
+                changed |= self.archive.add_episodes(evidence.uid, outcomes, np.tile(evidence.behaviour, (n, 1)))
                 if self.spent >= end:
                     break
         return changed

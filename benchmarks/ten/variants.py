@@ -8,11 +8,10 @@ from unittest.mock import patch
 import numpy as np
 
 from sb3_cameo import CrankNicolson, GuidedMove, LocalMove
+from sb3_cameo.archive.candidate import Candidate
 from sb3_cameo.archive.distance import Positions
 from sb3_cameo.archive.estimates import Estimates
 from sb3_cameo.archive.starts import StartEffect
-from sb3_cameo.archive.candidate import Candidate
-from sb3_cameo.search.scheduler import Scheduler
 from sb3_cameo.emitters import (
     DEFAULT_EMITTERS,
     AdaptiveChains,
@@ -21,6 +20,7 @@ from sb3_cameo.emitters import (
     Rehearsal,
     SubspaceChains,
 )
+from sb3_cameo.search.scheduler import Scheduler
 
 
 def _swap(kind: type, *others: type) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class Profiler:
         return [name or id_ or f"policy {index}" for index, (name, id_) in pairs]
 
     def play(self, indices: Sequence[int], n_episodes: int) -> Iterator[list[Episode]]:
-        """Run ``n_episodes`` of each of these policies, and yield them in batches. A ticket is a policy's index."""
+        """Run ``n_episodes`` of each of these policies, and yield them in batches. A uid is a policy's index."""
         return self._play([Job(index, self._episode_of(index)) for _ in range(n_episodes) for index in indices])
 
     def keep(self, n_episodes: int) -> list[list[Episode]]:
@@ -90,7 +90,7 @@ class Profiler:
         episodes: list[list[Episode]] = [[] for _ in self.policies]
         for batch in self.play(range(len(episodes)), check_integer("n_episodes", n_episodes)):
             for episode in batch:
-                episodes[episode.ticket].append(episode)
+                episodes[episode.uid].append(episode)
         return episodes
 
     def play_from(self, index: int, seed: int) -> list[Episode]:
@@ -99,8 +99,8 @@ class Profiler:
         self._runner = None
         # The engine gives its first job to the last env.
         jobs = [Job(place, self._episode_of(index)) for place in reversed(range(self.env.num_envs))]
-        episodes = sorted((episode for batch in self._play(jobs) for episode in batch), key=lambda each: each.ticket)
-        return [episode._replace(ticket=index) for episode in episodes]
+        episodes = sorted((episode for batch in self._play(jobs) for episode in batch), key=lambda each: each.uid)
+        return [episode._replace(uid=index) for episode in episodes]
 
     def replay(self, index: int, episodes: Sequence[Episode]) -> list[np.ndarray]:
         """The actions that a policy would take, if it were shown the observations and masks of these episodes."""
@@ -150,12 +150,12 @@ class Profiler:
             self.add(episodes)
 
     def add(self, episodes: list[Episode]) -> None:
-        """Add each episode to the record of the policy that its ticket names."""
+        """Add each episode to the record of the policy that its uid names."""
         self._behaviours = self._behaviours or self._make_behaviours(episodes)
         descriptors, outcomes = self._behaviours.describe(episodes).astype(np.float64), outcomes_of(episodes)
         rows = zip(episodes, outcomes, descriptors, self.traits.values(episodes, outcomes), strict=True)
         for episode, outcome, descriptor, traits in rows:
-            self._outcomes[index := episode.ticket].append(outcome)
+            self._outcomes[index := episode.uid].append(outcome)
             self._totals[index] += descriptor
             deviations = traits - self._means[index]
             self._means[index] += deviations / len(self._outcomes[index])

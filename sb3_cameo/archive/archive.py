@@ -78,7 +78,7 @@ class Archive:
         self.limited = self._limits.columns
         self.start_effect = StartEffect(behaviours.features)
         self.candidates: dict[int, Candidate] = {}
-        #: The tickets of the winning nominees that have been shown to differ from each other.
+        #: The uids of the winning nominees that have been shown to differ from each other.
         self.distinct: frozenset[int] = frozenset()
         self.experience, self.random = Experience(), RandomPlay()
         self.verdicts: Verdicts | None = None
@@ -107,30 +107,30 @@ class Archive:
         """The one way in. Those that are neither near the level nor the best of their source are turned away."""
         now = self.verdicts
         for candidate in candidates:
-            if (known := self.candidates.get(candidate.ticket)) is not None and len(known.returns):
+            if (known := self.candidates.get(candidate.uid)) is not None and len(known.returns):
                 continue
             leader = None if now is None else now.estimates.leaders.get(candidate.source)
-            if now is None or leader is None or candidate.promise >= min(now.level, now.estimates.mean[leader]):
-                self.candidates[candidate.ticket] = candidate
+            if now is None or leader is None or candidate.fitness >= min(now.level, now.estimates.mean[leader]):
+                self.candidates[candidate.uid] = candidate
             else:
-                self.candidates.pop(candidate.ticket, None)
+                self.candidates.pop(candidate.uid, None)
 
-    def nominate(self, ticket: int) -> None:
+    def nominate(self, uid: int) -> None:
         """Begin a candidate's test, unless it has begun."""
-        if (candidate := self.candidates[ticket]).n_pilot is None and self.verdicts is not None:
-            self.candidates[ticket] = replace(candidate, n_pilot=len(candidate.returns), level=self.verdicts.level)
+        if (candidate := self.candidates[uid]).n_pilot is None and self.verdicts is not None:
+            self.candidates[uid] = replace(candidate, n_pilot=len(candidate.returns), level=self.verdicts.level)
 
     def add_episodes(
-        self, ticket: int, outcomes: np.ndarray, behaviours: np.ndarray, starts: np.ndarray | None = None
+        self, uid: int, outcomes: np.ndarray, behaviours: np.ndarray, starts: np.ndarray | None = None
     ) -> bool:
         """Add fresh episodes to a candidate, if it is still here. Returns whether they show that the env changed."""
-        if (old := self.candidates.get(ticket)) is None:
+        if (old := self.candidates.get(uid)) is None:
             return False
         if starts is not None and self.behaviours.descriptor is None:
             known = len(old.returns) >= 2 * MIN_EPISODES
             behaviours = self.start_effect.remove(starts, behaviours, old.evidence.behaviour if known else None)
-        self.candidates[ticket] = new = old.extended(outcomes, behaviours)
-        self._unplaced.add(ticket)
+        self.candidates[uid] = new = old.extended(outcomes, behaviours)
+        self._unplaced.add(uid)
         seen, returns = self.experience, new.returns
         seen.varied |= any(np.ptp(values) > 1e-9 * np.abs(values).max() for values in new.tested)
         seen.n_repeats += 0 if seen.varied else min(len(outcomes), len(returns) - 1)
@@ -149,8 +149,8 @@ class Archive:
 
     def forget_episodes(self) -> None:
         """No episode so far holds any more, so every candidate starts again. The floor stays, to be safe."""
-        members = set() if self.verdicts is None else set(self.verdicts.estimates.tickets[self.verdicts.members])
-        self.candidates = {ticket: each.reset(ticket in members) for ticket, each in self.candidates.items()}
+        members = set() if self.verdicts is None else set(self.verdicts.estimates.uids[self.verdicts.members])
+        self.candidates = {uid: each.reset(uid in members) for uid, each in self.candidates.items()}
         self.experience = Experience(self.experience.floor, ranges=self.experience.ranges)
         self.distinct, self.level = frozenset(), math.inf
         self.settle()
@@ -169,13 +169,13 @@ class Archive:
         if prune and len(dropped := np.flatnonzero(~self._useful(now))):
             self.experience.lost += float(now.lost[dropped].sum())
             for index in dropped.tolist():
-                del self.candidates[now.candidates[index].ticket]
+                del self.candidates[now.candidates[index].uid]
             gone = now.estimates.history[dropped[now.estimates.count[dropped] >= MIN_EPISODES]]
             self.experience.history = np.vstack([gone, self.experience.history])[:HISTORY]
             now = self._stand()
-        for index in now.members[now.estimates.veteran[now.members]].tolist():
+        for index in now.members[now.estimates.ex_member[now.members]].tolist():
             member = now.candidates[index]
-            self.candidates[member.ticket] = replace(member, veteran=False, inherited=None)
+            self.candidates[member.uid] = replace(member, ex_member=False, inherited=None)
         self.verdicts = now
 
     def verifier(self, estimates: Estimates) -> Verifier:
@@ -200,7 +200,7 @@ class Archive:
     def _place(self, now: Verdicts) -> bool:
         """Decide which winning nominees with new episodes are distinct, and return whether that changed anything."""
         estimates, distinct = now.estimates, now.distinct.copy()
-        unplaced = np.isin(estimates.tickets, list(self._unplaced)) & now.winning
+        unplaced = np.isin(estimates.uids, list(self._unplaced)) & now.winning
         for index in np.flatnonzero(unplaced).tolist():
             was, distinct[index] = distinct[index], False
             twins = now.positions.twins(index, np.flatnonzero(distinct))
@@ -216,9 +216,9 @@ class Archive:
             # A member gives way only to one that will pass in its place.
             rows, proven = np.flatnonzero(distinct), now.member | now.sure_of(1)
             distinct[rows[np.lexsort((-rows, estimates.mean[rows], proven[rows]))[:excess]]] = False
-        self.distinct = frozenset(estimates.tickets[distinct].tolist())
+        self.distinct = frozenset(estimates.uids[distinct].tolist())
         # One that the level has overtaken is placed again if that comes down.
-        self._unplaced = set(estimates.tickets[estimates.nominated & ~now.winning].tolist())
+        self._unplaced = set(estimates.uids[estimates.nominated & ~now.winning].tolist())
         return bool((distinct != now.distinct).any())
 
     @staticmethod
@@ -237,10 +237,10 @@ class Archive:
         estimates = now.estimates
         hopeful = estimates.mean + estimates.error >= now.level
         useful = now.distinct | (estimates.streak > 0) & estimates.nominated
-        # A veteran waits for its verdict, however long the queue.
-        waiting = np.flatnonzero(estimates.veteran & hopeful & ~now.sure_of(1))
+        # A former member waits for its verdict, however long the queue.
+        waiting = np.flatnonzero(estimates.ex_member & hopeful & ~now.sure_of(1))
         useful[waiting[~now.like_a_member(waiting)]] = True
-        useful |= estimates.veteran & (estimates.count < MIN_PILOT)
+        useful |= estimates.ex_member & (estimates.count < MIN_PILOT)
         if (reference := estimates.reference) is not None:
             # A level that rests on fewer episodes than a nominee has may well come down again.
             overtaken = estimates.mean >= [candidate.level for candidate in now.candidates]

@@ -15,7 +15,7 @@ from sb3_cameo.policies.masks import apply_masks
 from sb3_cameo.rollouts import Episode
 from sb3_cameo.utility import CVaR, MeanReturn
 
-#: The ticket of the trained policy that ``from_model`` starts from.
+#: The uid of the trained policy that ``from_model`` starts from.
 ANCHOR = 0
 
 
@@ -42,11 +42,11 @@ class Candidate:
 
     :param evidence: Its episodes, without those that found it. Until there is one, the behaviour is theirs.
     :param source: The name of the emitter that found it
-    :param promise: The worth that it showed then; likewise ``length``
+    :param fitness: The worth that it showed then; likewise ``length``
     :param scatter: The summed squared deviations of each coordinate of its behaviour
     :param n_pilot: The episodes before its test, or None if that has not begun
     :param level: The level when its test began
-    :param veteran: Whether it was a member, and is owed a new verdict
+    :param ex_member: Whether it was a member, and is owed a new verdict
     :param limited: The columns of its outcomes that have a limit
     """
 
@@ -54,20 +54,20 @@ class Candidate:
     actor: Actor
     utility: MeanReturn
     source: str
-    promise: float
+    fitness: float
     length: float
     scatter: np.ndarray | float = 0.0
     n_pilot: int | None = None
     level: float = np.inf
-    veteran: bool = False
+    ex_member: bool = False
     inherited: Inherited | None = None
     limited: Sequence[int] = ()
     _verdicts: dict[Hashable, tuple[float, float, float]] = field(default_factory=dict, init=False)
 
     @property
-    def ticket(self) -> int:
+    def uid(self) -> int:
         """Identifies the policy."""
-        return self.evidence.ticket
+        return self.evidence.uid
 
     @cached_property
     def returns(self) -> np.ndarray:
@@ -94,9 +94,9 @@ class Candidate:
     @cached_property
     def summary(self) -> np.ndarray:
         """The columns of ``Estimates``."""
-        outcomes, flags = self.evidence.outcomes, (self.n_pilot is not None, self.veteran)
+        outcomes, flags = self.evidence.outcomes, (self.n_pilot is not None, self.ex_member)
         if not len(outcomes):
-            return np.array([0, self.promise, 0, self.promise, self.length, *np.zeros(7), self.promise, 0, *flags])
+            return np.array([0, self.fitness, 0, self.fitness, self.length, *np.zeros(7), self.fitness, 0, *flags])
         return np.array(
             [
                 len(outcomes),
@@ -124,7 +124,7 @@ class Candidate:
                     lost = replace(verifier, level=self.level).evidence(self.returns, self.n_pilot)
                 kept = limits.evidence(self.evidence.outcomes, self.n_pilot)
                 evidence, lost = min(evidence, kept), min(lost, kept)
-            span = verifier.span(self.returns if len(self.returns) else np.array([self.promise]))
+            span = verifier.span(self.returns if len(self.returns) else np.array([self.fitness]))
             self._verdicts.clear()
             self._verdicts[key] = known = evidence, loss(lost), span
         return known
@@ -142,11 +142,11 @@ class Candidate:
         scatter += self.scatter + len(old.outcomes) * np.square(old.behaviour - evidence.behaviour)
         return replace(self, evidence=evidence, scatter=scatter)
 
-    def reset(self, veteran: bool) -> Candidate:
+    def reset(self, ex_member: bool) -> Candidate:
         """The same policy with its episodes forgotten."""
-        promise, veteran = float(self.summary[1]), veteran or self.veteran
-        found = (self.evidence.emptied(), self.actor, self.utility, self.source, promise, self.length)
-        return Candidate(*found, veteran=veteran, limited=self.limited)
+        fitness, ex_member = float(self.summary[1]), ex_member or self.ex_member
+        found = (self.evidence.emptied(), self.actor, self.utility, self.source, fitness, self.length)
+        return Candidate(*found, ex_member=ex_member, limited=self.limited)
 
 
 def _mean_and_squares(values: np.ndarray) -> tuple[float, float]:

@@ -49,11 +49,11 @@ class Estimates:
 
     def __init__(self, candidates: Sequence[Candidate], variance: float, history: np.ndarray, limits: Limits):
         self.candidates, self.limits = candidates, limits
-        self.tickets = np.array([candidate.ticket for candidate in candidates])
+        self.uids = np.array([candidate.uid for candidate in candidates])
         columns = np.concatenate([each.summary for each in candidates]).reshape(len(candidates), -1).T.copy()
         self.count, self.mean, squares, self.worst, self.length, self.gross = columns[:6]
         self._tail, self.cost, self.return_squares, self.streak = columns[6:8], columns[8:10], columns[10], columns[11]
-        self.nominated, self.veteran = columns[14:] > 0
+        self.nominated, self.ex_member = columns[14:] > 0
         self.history, self._past = columns[[12, 0, 13]].T, history
         self.divisor = np.maximum(self.count, 1)
         degrees = (self.divisor - 1).sum()
@@ -72,7 +72,7 @@ class Estimates:
         self.leader = self._leader(np.ones(len(candidates), bool))
         self.leaders = {name: self._leader(self.sources == name) for name in sorted(set(self.sources.tolist()))}
         self.best_mean = -math.inf if self.leader is None else float(self.mean[self.leader])
-        self.anchor = int(found[0]) if len(found := np.flatnonzero(self.tickets == ANCHOR)) else None
+        self.anchor = int(found[0]) if len(found := np.flatnonzero(self.uids == ANCHOR)) else None
 
     def _penalise(self) -> None:
         limits, run = self.limits, self.count > 0
@@ -83,7 +83,7 @@ class Estimates:
         # A limit at the lowest cost leaves no room for doubt, so there a clean record has to do.
         doubt = (CLEAR + 1) * self.cost_errors * (limits.most > limits.lowest)
         self._feasible = limits.excess(self.costs + doubt) == 0
-        # A promise has had its penalty.
+        # A candidate with no episode yet has its penalty in its fitness.
         self.mean = self.mean - run * limits.penalty(self.costs)
         self._low -= limits.penalty(self.costs + doubt)
         self._low -= ~self._feasible * 2 * np.ptp(np.append(self._low[np.isfinite(self._low)], self.mean))

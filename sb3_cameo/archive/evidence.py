@@ -27,14 +27,14 @@ class Evidence:
     """
     Never changed in place, so chains, the set and the trace can share it, and an interrupt cannot tear it.
 
-    :param ticket: Identifies the weights
+    :param uid: Identifies the weights
     :param weights: The sampled weights
     :param outcomes: One row for each episode
     :param behaviour: The mean descriptor of the episodes
     :param path: A few steps of the first episode
     """
 
-    ticket: int
+    uid: int
     weights: np.ndarray
     outcomes: np.ndarray
     behaviour: np.ndarray
@@ -65,7 +65,7 @@ def pack_evidence(items: Sequence[Evidence]) -> dict[str, Any]:
     if not items:
         return {"tickets": []}
     return {
-        "tickets": [item.ticket for item in items],
+        "tickets": [item.uid for item in items],
         "n_weights": [len(item.weights) for item in items],
         "weights": np.concatenate([item.weights for item in items]),
         "behaviours": np.array([item.behaviour for item in items]),

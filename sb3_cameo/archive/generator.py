@@ -49,7 +49,7 @@ class Generator:
     def draw(self, rng: np.random.Generator, now: Verdicts, n: int) -> list[Player]:
         """``n`` new policies. There must be a member, or one that awaits a new verdict."""
         # Every member is used once before any is used twice.
-        members = now.members if len(now.members) else np.flatnonzero(now.estimates.veteran)
+        members = now.members if len(now.members) else np.flatnonzero(now.estimates.ex_member)
         chosen, draws = np.resize(rng.permutation(members), n), []
         neighbours = {row: span_around(now, row, members, RANK) for row in set(chosen.tolist())}
         for row in chosen.tolist():

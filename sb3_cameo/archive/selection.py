@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sb3_cameo.archive.behaviour import distances_to, squared_distances
 from sb3_cameo.archive.candidate import ANCHOR
+from sb3_cameo.archive.farthest import farthest_first
 from sb3_cameo.archive.records import Record
 from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.archive.verifier import TEN
@@ -13,8 +13,6 @@ from sb3_cameo.archive.verifier import TEN
 Key = Callable[[Record], float | None]
 Select = str | Key
 NAMES = ("diverse", "best", "safest", "chain")
-# The furthest points among which `farthest_first` picks before it measures all the others again.
-SHORTLIST = 256
 
 
 def check_select(select: Select) -> None:
@@ -36,7 +34,7 @@ def order_members(now: Verdicts, select: str, n: int, guarded: bool = True) -> n
     keys = estimates.safety() if select == "safest" else (-estimates.mean,)
     order = np.lexsort([key[members] for key in (-now.evidence, *keys)])
     if diverse:
-        order = order[np.argsort(estimates.tickets[members[order]] != ANCHOR, kind="stable")]
+        order = order[np.argsort(estimates.uids[members[order]] != ANCHOR, kind="stable")]
     first = order[now.sure_of(1)[members[order]].argmax() if guarded else 0]
     if not diverse:
         return members[[first, *order[order != first]]][:n]
@@ -56,32 +54,6 @@ def apply_key(select: Key, records: Sequence[Record]) -> np.ndarray:
                 f"The select function must return one number, not NaN, or None to exclude the policy; got {key}"
             )
     return np.array(keys, float)
-
-
-def farthest_first(points: np.ndarray, first: Sequence[int], n: int) -> np.ndarray:
-    """Up to ``n`` indices: the ``first`` ones, then each as far as possible from those before it."""
-    measure, nearest = distances_to(points), np.full(len(points), np.inf)
-    order, picked = list(first), np.array(first)
-    while len(order) < min(n, len(points)):
-        nearest = np.minimum(nearest, measure(points[picked]).min(0))
-        nearest[picked] = -1
-        ranked = np.argsort(-nearest, kind="stable")
-        # Distances only shrink, so no point beyond the shortlist can be further than this.
-        bar = nearest[ranked[SHORTLIST:]].max(initial=0)
-        shortlist = ranked[:SHORTLIST]
-        picked = shortlist[_pick_down_to(bar, points[shortlist], nearest[shortlist])]
-        order += picked.tolist()
-    return np.array(order[:n])
-
-
-def _pick_down_to(bar: float, points: np.ndarray, nearest: np.ndarray) -> list[int]:
-    """Keep picking the furthest point, while its squared distance from all earlier picks is at least ``bar``."""
-    distances, picked = squared_distances(points, points), []
-    while nearest[index := int(nearest.argmax())] >= bar:
-        picked.append(index)
-        nearest = np.minimum(nearest, distances[index])
-        nearest[index] = -1
-    return picked
 
 
 def mean_distance(points: np.ndarray) -> float:

@@ -1,11 +1,13 @@
 """The archive as last judged: who is a member, and who waits."""
 
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from sb3_cameo.archive.distance import BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates
+from sb3_cameo.archive.farthest import greedy_picks
 from sb3_cameo.archive.verifier import TEN, Verifier, bar, passing
 
 # A pilot is this share of the test that would follow it, within these bounds. Where episodes are short, the upper
@@ -20,7 +22,7 @@ QUEUE, CONTENDERS = 24, 2
 # Losses that others like it have had raise a candidate's price by at most this factor.
 MAX_DISTRUST = 16
 # A former member is tested before any newcomer that is not this many times as worthwhile.
-VETERANS_FIRST = 16
+EX_MEMBERS_FIRST = 16
 # A test is given up after this many episodes.
 MAX_EPISODES = 2**15
 
@@ -29,7 +31,7 @@ class Verdicts:
     """
     A snapshot, with one array element for each candidate.
 
-    :param distinct: The tickets of the nominees that are winning, and have been shown to differ from each other
+    :param distinct: The uids of the nominees that are winning, and have been shown to differ from each other
     :param lost: What the nominees that are gone have lost
     :param open_: Whether there may be members at all
     """
@@ -50,7 +52,7 @@ class Verdicts:
         self.losses = lost + float(self.lost.sum())
         self.margin = estimates.mean - self.level
         self.winning = (self.evidence > 0) & (self.margin >= 0)
-        self.distinct = self.winning & np.array([ticket in distinct for ticket in estimates.tickets.tolist()])
+        self.distinct = self.winning & np.array([uid in distinct for uid in estimates.uids.tolist()])
         self.member = self.distinct & passing(np.where(self.distinct & open_, self.evidence, 0), self.losses)
         self.members = np.flatnonzero(self.member)
 
@@ -69,7 +71,7 @@ class Verdicts:
             return estimates.anchor
         if estimates.limits and estimates.leader is not None:
             return estimates.leader
-        # A promise flatters.
+        # The episodes that found a policy flatter it.
         doubt = CLEAR * estimates.error * np.where(estimates.count > 0, 1, 1.5)
         return int(np.lexsort((-estimates.count, doubt - estimates.mean))[0])
 
@@ -128,9 +130,9 @@ class Verdicts:
             to_beat = -np.inf if leader is None else estimates.mean[leader] + 1e-6 * estimates.gross[leader]
             hope = estimates.mean - (CLEAR - 1) * estimates.error * (estimates.count >= MIN_EPISODES)
             rivals = np.flatnonzero((estimates.sources == source) & (hope > to_beat) & ~estimates.nominated)
-            # One that has had episodes keeps its place. The newest has one too, or lucky promises would take them all.
+            # One that has had episodes keeps its place. The newest has one too, or lucky ones would take them all.
             rivals = rivals[np.lexsort((-hope[rivals], estimates.count[rivals] == 0))]
-            rows += {*rivals[:CONTENDERS].tolist(), *rivals[estimates.tickets[rivals].argsort()[-1:]].tolist()}
+            rows += {*rivals[:CONTENDERS].tolist(), *rivals[estimates.uids[rivals].argsort()[-1:]].tolist()}
         return np.array(sorted(rows, key=lambda row: -estimates.mean[row]), int)
 
     @cached_property
@@ -161,12 +163,7 @@ class Verdicts:
         among, gaps = gaps[:, len(known) :], gaps[:, : len(known)].min(1, initial=np.inf)
         # The leader is tested however like another it is, and so is one that has been shown to differ.
         wanted = (rows == estimates.leader) & ~self.sure_of(1)[rows] | (rows == estimates.anchor) | self.distinct[rows]
-        costs[estimates.veteran] /= VETERANS_FIRST
-        least, costs, order = np.where(wanted, positions.radius**2, 0), costs[rows], list[int]()
-        while len(order) < min(QUEUE, len(rows)):
-            worth = np.clip(gaps, least, 1e6) / costs
-            if worth[pick := int(worth.argmax())] <= 0:
-                break
-            order.append(pick)
-            gaps, costs[pick] = np.minimum(gaps, among[:, pick]), np.inf
-        return rows[order]
+        costs[estimates.ex_member] /= EX_MEMBERS_FIRST
+        least, costs = np.where(wanted, positions.radius**2, 0), costs[rows]
+        picks = greedy_picks(gaps, among.T.__getitem__, lambda gaps: np.clip(gaps, least, 1e6) / costs)
+        return rows[list(islice(picks, QUEUE))]

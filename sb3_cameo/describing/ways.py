@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_cameo.archive.behaviour import squared_distances
-from sb3_cameo.archive.selection import farthest_first
+from sb3_cameo.archive.farthest import farthest_first
 
 # A gap is this many times the median edge, and this many times the noise.
 INCONSISTENT, BEYOND_NOISE = 2.2, 4.0

@@ -125,7 +125,7 @@ class AdaptiveChains(Chains):
             self._good = np.array([row for row in now.good if now.candidates[row].actor is self.basis.actor], int)
             for trial in self._offered:
                 self.mixtures[SPREAD].credit(
-                    trial.move[1], trial.jump**self.tuning.jump_power * status.holds(trial.ticket)
+                    trial.move[1], trial.jump**self.tuning.jump_power * status.holds(trial.uid)
                 )
         n_chains, self._offered = len(self.states), []
         share = status.spreading_share if len(self._good) else 0
@@ -153,7 +153,7 @@ class AdaptiveChains(Chains):
         refreshing = np.array([self._wants_refresh(chain) for chain in chains], bool)
         for chain in chains[refreshing].tolist():
             state = self._state(chain)
-            trials.append(Step(state.weights, ticket=state.ticket, evidence=state, chain=chain))
+            trials.append(Step(state.weights, uid=state.uid, evidence=state, chain=chain))
             self.busy[chain] += 1
         for trial in self._trials_for(chains[~refreshing], 1):
             trial.floor = self._floor(trial)
@@ -222,14 +222,14 @@ class AdaptiveChains(Chains):
     def _learn_from(self, evidence: Evidence) -> None:
         """Replace an incumbent's evidence with some that has more episodes, or is free of selection."""
         for chain, state in enumerate(self.states):
-            if state is not None and state.ticket == evidence.ticket:
+            if state is not None and state.uid == evidence.uid:
                 self.states[chain] = evidence
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:
         self.max_rise = max([self.max_rise, *(episode.rise for trial in trials for episode in trial.episodes)])
-        held = {state.ticket for state in self.states if state is not None}
+        held = {state.uid for state in self.states if state is not None}
         for trial in trials:
-            if trial.ticket in held and trial.evidence is not None and not isinstance(trial, Step):
+            if trial.uid in held and trial.evidence is not None and not isinstance(trial, Step):
                 self._learn_from(trial.evidence)
         self._scouts.earn(trials, status.goal_met)
         if self.critic is not None:
@@ -266,7 +266,7 @@ class AdaptiveChains(Chains):
             doubt = np.nan_to_num(self.noise) / np.sqrt(n_episodes) / 2
             novelty = max(gain - improvement / self.temperatures[chain], 0)
             self.mixtures[role].credit(arm, max(improvement - doubt, 0) / self.spread + 0.01 * novelty)
-        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.ticket, np.nan))
+        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.uid, np.nan))
 
     def _roles(self, chains: np.ndarray) -> np.ndarray:
         return np.where(

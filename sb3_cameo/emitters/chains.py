@@ -158,7 +158,7 @@ class Chains(Emitter):
 
     def _start(self, chain: int, size: int) -> Step:
         if (state := self.states[chain]) is not None:
-            return Step(state.weights, size, ticket=state.ticket, chain=chain)
+            return Step(state.weights, size, uid=state.uid, chain=chain)
         position = self.settings.prior.initial(self.rng, (1, self.basis.actor.n_weights))
         weights = self.bases[chain % len(self.bases)].to_weights(position)[0]
         return Step(weights, size, chain=chain)
@@ -189,7 +189,7 @@ class Chains(Emitter):
             gain = critic.gain(state.weights, state.path, trial.weights, extra) / self.temperatures[chain]
             # The winner is run, so that the draw is recorded with its own episodes.
             if gain <= (trial.threshold or 0):
-                trial.ticket, trial.weights = state.ticket, state.weights
+                trial.uid, trial.weights = state.uid, state.weights
             trial.threshold = -np.inf
             return True
         trial.screened = self._screen_ratio(critic, state, trial.weights, trial.log_ratio, chain)
@@ -214,7 +214,7 @@ class Chains(Emitter):
             if trial.threshold is None:
                 self._measured(trial, trial.evidence)
             elif self._bootstrap_decides:
-                self._finish(trial, trial.evidence, novelties.get(trial.ticket, np.nan))
+                self._finish(trial, trial.evidence, novelties.get(trial.uid, np.nan))
             else:
                 self._judge_candidate(trial, trial.evidence, trial.threshold, novelties)
 
@@ -228,7 +228,7 @@ class Chains(Emitter):
             role, arm = trial.move
             self.mixtures[role].charge(arm, trial.steps)
             self.mixtures[role].credit(arm, trial.jump * (gain > threshold))
-        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.ticket, np.nan))
+        self._finish(trial, evidence if gain > threshold else None, novelties.get(evidence.uid, np.nan))
 
     def _gain(self, trial: Step, evidence: Evidence, novelties: dict[int, float]) -> float:
         """The candidate's log utility less the incumbent's, corrected for any screen."""
@@ -241,7 +241,7 @@ class Chains(Emitter):
 
     def _log_utility(self, chain: int, evidence: Evidence, novelties: dict[int, float]) -> float:
         temperature = self.temperatures[chain]
-        bonus = self.curiosity.log_utility(np.asarray(novelties[evidence.ticket]), temperature) if self.curiosity else 0
+        bonus = self.curiosity.log_utility(np.asarray(novelties[evidence.uid]), temperature) if self.curiosity else 0
         return min(self.score(evidence, temperature), self._plateau(chain)) / temperature + float(bonus)
 
     def score(self, evidence: Evidence, temperature: float) -> float:
@@ -251,15 +251,15 @@ class Chains(Emitter):
         return worth - self.limits.penalty_of(evidence.outcomes)
 
     def _novelties(self, others: Sequence[Evidence | None]) -> dict[int, float]:
-        """The novelty, by ticket, of these policies and of the incumbents."""
-        paths = {item.ticket: item.path for item in (*self.states, *others) if item is not None}
+        """The novelty, by uid, of these policies and of the incumbents."""
+        paths = {item.uid: item.path for item in (*self.states, *others) if item is not None}
         if self.curiosity is None or not paths:
             return {}
         return dict(zip(paths, self.curiosity.novelty(list(paths.values())).tolist(), strict=True))
 
     def _finish(self, trial: Step, accepted: Evidence | None, novelty: float) -> None:
         chain = trial.chain
-        moved = accepted is not None and accepted.ticket != self._state(chain).ticket
+        moved = accepted is not None and accepted.uid != self._state(chain).uid
         self.states[chain] = accepted or self.states[chain]
         self.accepted[chain] += moved
         self.stale[chain] |= self.settings.utility.reestimate and not self._bootstrap_decides

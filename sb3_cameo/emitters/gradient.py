@@ -72,7 +72,7 @@ class GradientSettings:
 
 
 @dataclass(eq=False)
-class Turn(Trial):
+class PopulationTrial(Trial):
     """An episode of one of the population's policies."""
 
     owner: int = 0
@@ -161,11 +161,13 @@ class GradientEmitter(Emitter):
             if self._plain_credit >= 1:
                 self._plain_credit, self._plain_turn = self._plain_credit - 1, (self._plain_turn + 1) % len(weights)
                 plain = self._average[self._plain_turn].copy()
-                trials.append(Turn(plain, actor=actor, owner=self._plain_turn, island=self.n_islands))
+                trials.append(PopulationTrial(plain, actor=actor, owner=self._plain_turn, island=self.n_islands))
             else:
                 self._turn = (self._turn + 1) % len(weights)
                 trials.append(
-                    Turn(weights[self._turn], actor=actor, noise=noise, owner=self._turn, island=self.n_islands)
+                    PopulationTrial(
+                        weights[self._turn], actor=actor, noise=noise, owner=self._turn, island=self.n_islands
+                    )
                 )
         return trials
 
@@ -194,7 +196,7 @@ class GradientEmitter(Emitter):
             self._export()
             self._review(status)
 
-    def _take(self, trial: Turn) -> None:
+    def _take(self, trial: PopulationTrial) -> None:
         """Give an episode its two rewards, and add it to the batch."""
         episode, owner, lagrangian = trial.episodes[0].episode, trial.owner, self.lagrangian
         costs, rewards = lagrangian.costs(episode), np.zeros((len(episode.rewards), 2))

@@ -17,7 +17,7 @@ class OffPolicySettings:
     """
     :param max_inputs: Beyond this many, its updates cost more than the env's steps
     :param learning_starts: The env steps before it learns, so that an easy task never pays for it
-    :param steps_per_update: The env steps for each update. With many envs, both numbers grow by ``Status.thrift``.
+    :param steps_per_update: The env steps for each update. Both numbers grow by ``Status.work_divisor``.
     :param trial: The updates that it gets on trust
     :param idle: After those, the share of its updates that it keeps while another emitter's policy is the best
     :param updates_per_episode: Its policies change slowly, so it runs one for this many updates
@@ -69,11 +69,11 @@ class OffPolicyEmitter(Emitter):
         # Tests repeat one policy, which teaches a network little. Its targets take no account of masks.
         episodes = [trial.whole_episodes[0] for trial in trials if trial.size == 1]
         critic.observe(episodes := [episode for episode in episodes if episode.masks is None])
-        if status.progress.steps < settings.learning_starts * status.thrift:
+        if status.progress.steps < settings.learning_starts * status.work_divisor:
             return
         effort = 1 if on_trust or now is None or now.candidates[now.best].source == self.name else settings.idle
         n_steps = sum(len(episode.rewards) for episode in episodes)
-        self._updates_due += effort * n_steps / (settings.steps_per_update * status.thrift)
+        self._updates_due += effort * n_steps / (settings.steps_per_update * status.work_divisor)
         if self._updates_due >= settings.updates_per_episode:
             critic.train(int(self._updates_due), [each.weights for each in status.leaders(self.setup.actor)])
             self._updates_due = 0.0

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sb3_cameo.guidance.gradients import Adam, Dense, Pass, dense, differenced, new_networks, relu
+from sb3_cameo.guidance.replay_buffer import ReplayBuffer
 from sb3_cameo.policies.basis import Basis, input_statistics
 from sb3_cameo.policies.spaces import squashing
 from sb3_cameo.rollouts import Ending, Episode
@@ -39,8 +40,8 @@ class NetworkCritic:
         width = basis.actor.n_inputs
         # A row is: input, input N_STEPS later, action features, discounted reward, discount of what follows.
         self._widths = [width, width, features.action_width, 1, 1]
-        self._replay = np.zeros((min(REPLAY_STEPS, REPLAY_NUMBERS // sum(self._widths)), sum(self._widths)), np.float32)
-        self._n_stored = 0
+        n_columns = sum(self._widths)
+        self._replay = ReplayBuffer(min(REPLAY_STEPS, REPLAY_NUMBERS // n_columns), n_columns, rng)
         self._built = False
 
     def observe(self, episodes: Sequence[Episode]) -> None:
@@ -52,9 +53,7 @@ class NetworkCritic:
                 (later < length) | (episode.ending != Ending.TERMINATED)
             )
             inputs, actions = episode.observations, self.features.actions(episode.actions)
-            rows = np.column_stack([inputs[:-1], inputs[later], actions, rewards, discounts])
-            self._replay[(self._n_stored + np.arange(length)) % len(self._replay)] = rows
-            self._n_stored += length
+            self._replay.add(np.column_stack([inputs[:-1], inputs[later], actions, rewards, discounts]))
 
     def policies(self) -> np.ndarray:
         """The actors' weights."""
@@ -65,12 +64,12 @@ class NetworkCritic:
         :param n_updates: Gradient steps of the critic. Every other one, the actors take a step too.
         :param leaders: Weights from which actors may restart
         """
-        stored = self._replay[: self._n_stored]
+        stored = self._replay.rows
         if not self._built and not self._start(stored):
             return
         width, mean, scale = self._widths[0], self.basis.mean.astype(np.float32), self.basis.scale.astype(np.float32)
         for _ in range(n_updates if len(stored) else 0):
-            batch = stored.take(self.rng.integers(len(stored), size=BATCH_SIZE), 0)
+            batch = self._replay.draw(BATCH_SIZE)
             inputs, later = (batch[:, :width] - mean) / scale, (batch[:, width : 2 * width] - mean) / scale
             targets = batch[:, -2] / self._reward_scale + batch[:, -1] * self._best_value(later)
             self._fit(inputs, batch[:, 2 * width : -2], targets)

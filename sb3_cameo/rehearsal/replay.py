@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_cameo.guidance.replay_buffer import ReplayBuffer
 from sb3_cameo.policies.basis import input_statistics
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
@@ -30,41 +31,14 @@ class Steps(NamedTuple):
         return self.inputs[:, : self.following.shape[1]]
 
 
-class Shelf:
-    """Rows of a table. Once it is full, a new row replaces a random one, so that old ones fade slowly."""
-
-    def __init__(self, capacity: int, width: int, rng: np.random.Generator):
-        self._rows, self._size, self._rng = np.empty((capacity, width), np.float32), 0, rng
-
-    def __len__(self) -> int:
-        return self._size
-
-    @property
-    def rows(self) -> np.ndarray:
-        """The rows held."""
-        return self._rows[: self._size]
-
-    def add(self, rows: np.ndarray) -> None:
-        """Store these rows."""
-        places = self._size + np.arange(len(rows))
-        beyond = places >= len(self._rows)
-        places[beyond] = self._rng.integers(len(self._rows), size=int(beyond.sum()))
-        self._rows[places] = rows
-        self._size = min(self._size + len(rows), len(self._rows))
-
-    def draw(self, n: int) -> np.ndarray:
-        """Random rows."""
-        return self._rows.take(self._rng.integers(self._size, size=n), 0)
-
-
 class Replay:
     """A sample of all steps taken. Like SB3's replay buffers, it is not saved."""
 
     def __init__(self, features: Features, rng: np.random.Generator):
         self.features, self.rng, self._width = features, rng, len(features.mean)
         n_columns = 2 * self._width + features.action_width + 2
-        self._steps, self._endings = Shelf(N_STEPS, n_columns, rng), Shelf(N_ENDINGS, n_columns, rng)
-        self._starts = Shelf(N_STARTS, self._width, rng)
+        self._steps, self._endings = (ReplayBuffer(size, n_columns, rng) for size in (N_STEPS, N_ENDINGS))
+        self._starts = ReplayBuffer(N_STARTS, self._width, rng)
         self.n_seen = self._limit = self._longest = 0
         #: Whether anything seen so far could make one policy better than another.
         self.informative = False
@@ -95,12 +69,12 @@ class Replay:
         left = np.where(terminated[owners], lengths.cumsum()[owners] - np.arange(len(owners)), np.inf)
         noted = (self.rng.random(len(lengths)) * self.horizon < 3 * lengths) | (len(self._endings) < FEW_ENDINGS)
         sampled = self.rng.random(len(owners)) * (self.n_seen + len(owners)) < 2 * N_STEPS
-        for shelf, kept in ((self._steps, sampled), (self._endings, (left <= LAST_FEW) & noted[owners])):
+        for buffer, kept in ((self._steps, sampled), (self._endings, (left <= LAST_FEW) & noted[owners])):
             if len(steps := np.flatnonzero(kept)):
                 # Each episode has one more observation than it has steps.
                 rows, taken = steps + owners[steps], self.features.actions(actions[steps])
                 columns = observations[rows], taken, observations[rows + 1], rewards[steps], left[steps] == 1
-                shelf.add(np.column_stack(columns))
+                buffer.add(np.column_stack(columns))
         self._starts.add(np.array([episode.observations[0] for episode in episodes]))
         self.n_seen += len(owners)
         self.informative = self.informative or bool(terminated.any() or np.ptp(self._steps.rows[:, -2]))

@@ -54,7 +54,7 @@ class VectorRunner(LocalRunner):
         self._cut = Cutter(env).step if can_reset_one(env) else None
 
         n_envs = env.num_envs
-        self._tickets = np.full(n_envs, IDLE)
+        self._uids = np.full(n_envs, IDLE)
         self._floors, self._patience = np.full(n_envs, -np.inf), np.full(n_envs, np.inf)
         self._returns = np.zeros(n_envs)
         self._costs = np.zeros(n_envs)
@@ -148,13 +148,13 @@ class VectorRunner(LocalRunner):
         self._free, self._draining = list(range(self.width)), False
 
     def _assign(self) -> None:
-        if self._draining and (self._tickets == IDLE).all():
+        if self._draining and (self._uids == IDLE).all():
             self._begin(self.env.reset())
         free, queue = self._free, self._queue
         if free and queue and not self._draining:
             for _ in range(min(len(free), len(queue))):
                 index = free.pop()
-                self._tickets[index], weights, self._floors[index], self._patience[index] = queue.popleft()
+                self._uids[index], weights, self._floors[index], self._patience[index] = queue.popleft()
                 self._returns[index] = self._costs[index] = 0
                 self._policies.set(index, weights)
             self._review_at = int(min(self._review_at, self._now + self.horizon.cap - 1))
@@ -164,7 +164,7 @@ class VectorRunner(LocalRunner):
         """Make room in the logs, and return the envs whose episodes must end with the coming step."""
         # An env that found no job leaves the start of its episode: it is free again when that ends.
         self._free = []
-        idle = self._tickets == IDLE
+        idle = self._uids == IDLE
         self._starts[idle] = self._now
         if self._now + REVIEW_INTERVAL > len(self._logs.rewards):
             self._extract()
@@ -182,7 +182,7 @@ class VectorRunner(LocalRunner):
 
     def _cap_without_cutting(self) -> None:
         """Close episodes at the cap, let the others finish, then reset every env."""
-        busy = self._tickets != IDLE
+        busy = self._uids != IDLE
         if len(capped := (busy & (self._now - self._starts >= self.horizon.cap)).nonzero()[0]):
             endings = np.full(len(capped), Ending.CAPPED)
             self._close(capped, self._inputs[capped], endings, self._no_successes[: len(capped)])
@@ -204,8 +204,8 @@ class VectorRunner(LocalRunner):
             last, truncated, cut, successes = _read([infos[index] for index in ended.tolist()], observations)
         closing = free = ended
         cut_off = ended[cut]
-        if IDLE in (tickets := self._tickets[ended]).tolist():
-            busy = (tickets != IDLE).nonzero()[0]
+        if IDLE in (uids := self._uids[ended]).tolist():
+            busy = (uids != IDLE).nonzero()[0]
             closing, truncated, cut, successes = ended[busy], truncated[busy], cut[busy], successes[busy]
             last = None if last is None else take(last, busy)
         if len(closing):
@@ -246,9 +246,9 @@ class VectorRunner(LocalRunner):
             check_cost(costs.sum())
         lengths = self._now - starts
         self._logs.closed.append(
-            Closed(envs, starts, lengths, last, self._tickets[envs], self._returns[envs], endings, successes, costs)
+            Closed(envs, starts, lengths, last, self._uids[envs], self._returns[envs], endings, successes, costs)
         )
-        self._tickets[envs] = IDLE
+        self._uids[envs] = IDLE
         self._backlog += sum(lengths.tolist()) * (last.size // len(last))
         # The horizon must see such an episode at once, since it may lower the cap.
         if Ending.CAPPED in endings.tolist():

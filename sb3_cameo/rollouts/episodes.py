@@ -17,7 +17,7 @@ class Job(NamedTuple):
     :param weights: The policy, as the runner's ``PolicyBatch`` takes it
     """
 
-    ticket: int
+    uid: int
     weights: Any
     floor: float = -np.inf
     patience: float = np.inf
@@ -55,7 +55,7 @@ class Episode(NamedTuple):
     """
     One finished episode.
 
-    :param ticket: Its job's ticket
+    :param uid: Its job's uid
     :param observations: One row more than there are steps. A Discrete observation is an index from zero, and any
         other is flattened. A features extractor is applied only if it has no weights.
     :param actions: The actions, as the env received them
@@ -72,7 +72,7 @@ class Episode(NamedTuple):
     :param step_costs: The cost of each step, if there is a signal; likewise a row of ``step_measures``
     """
 
-    ticket: int
+    uid: int
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray

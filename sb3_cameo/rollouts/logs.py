@@ -16,7 +16,7 @@ class Closed(NamedTuple):
     starts: np.ndarray
     lengths: np.ndarray
     last: np.ndarray
-    tickets: np.ndarray
+    uids: np.ndarray
     returns: np.ndarray
     endings: np.ndarray
     successes: np.ndarray
@@ -67,10 +67,10 @@ class Logs:
             for log in (self.inputs, self.actions, self.rewards, *self.extras.values())
         )
         inputs[ends - 1] = closed.last
-        columns = (firsts, ends - 1, closed.tickets, closed.returns, closed.endings, closed.successes, closed.costs)
+        columns = (firsts, ends - 1, closed.uids, closed.returns, closed.endings, closed.successes, closed.costs)
         episodes = [
-            Episode(ticket, inputs[a : b + 1], actions[a:b], rewards[a:b], total, ENDINGS[ending], success, cost)
-            for a, b, ticket, total, ending, success, cost in zip(*(column.tolist() for column in columns), strict=True)
+            Episode(uid, inputs[a : b + 1], actions[a:b], rewards[a:b], total, ENDINGS[ending], success, cost)
+            for a, b, uid, total, ending, success, cost in zip(*(column.tolist() for column in columns), strict=True)
         ]
         for name, log in zip(self.extras, extras, strict=True):
             parts: list[Any] = [log[a:b] for a, b in zip(firsts.tolist(), (ends - 1).tolist(), strict=True)]

@@ -39,7 +39,7 @@ class Runner(ABC):
         #: Env steps taken, and the count at which to stop. A vector step may overshoot it.
         self.n_steps = self._n_counted = 0
         self.limit: float = math.inf
-        #: What ``collect`` makes of a batch of episodes: one item for each, with its ``ticket``.
+        #: What ``collect`` makes of a batch of episodes: one item for each, with its ``uid``.
         self.summarise: Callable[[Sequence[Episode]], list[Any]] = list
         #: For each episode of the last ``collect``, what SB3 would put in ``ep_info_buffer``, or None.
         self.episode_infos: list[dict[str, Any] | None] = []

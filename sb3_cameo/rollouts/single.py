@@ -148,7 +148,7 @@ class SingleRunner(LocalRunner):
         length = len(self._rewards)
         steps = self._inputs[: length + 1].copy(), self._actions[:length].copy(), np.array(self._rewards)
         extras = {name: np.array(rows) for name, rows in self._extras.items()}
-        episode = Episode(self._job.ticket, *steps, self._return, ending, success_of(info), cost, **extras)
+        episode = Episode(self._job.uid, *steps, self._return, ending, success_of(info), cost, **extras)
         self._extras.clear()
         if not self._leftover:
             self._finished.append(self.horizon.apply(episode))

@@ -53,10 +53,10 @@ def verified_draws(
         if not sizes:
             return [players[row] for row, passed in zip(alive, passing(evidence[alive], losses), strict=True) if passed]
         for episode in run([Job(row, players[row]) for row, size in sizes.items() for _ in range(size)]):
-            new, old = outcomes_of([episode]), outcomes.get(episode.ticket)
-            outcomes[episode.ticket] = rows = new if old is None else np.vstack([old, new])
-            returns[episode.ticket] = rows[:, RETURN] - utility.cost_weight * rows[:, COST]
-            net, tested = float(returns[episode.ticket][-1]), [RETURN, *limits.columns]
+            new, old = outcomes_of([episode]), outcomes.get(episode.uid)
+            outcomes[episode.uid] = rows = new if old is None else np.vstack([old, new])
+            returns[episode.uid] = rows[:, RETURN] - utility.cost_weight * rows[:, COST]
+            net, tested = float(returns[episode.uid][-1]), [RETURN, *limits.columns]
             same = verifier.deterministic and np.allclose(rows[-1, tested], rows[0, tested], rtol=1e-9, atol=0)
             floor, ceiling = min(verifier.floor, net), max(verifier.ceiling, net)
             verifier = replace(verifier, floor=floor, ceiling=ceiling, deterministic=same)

@@ -9,7 +9,7 @@ from sb3_cameo.archive.archive import Experience
 from sb3_cameo.archive.behaviour import Behaviours, moments_scale, own_scale
 from sb3_cameo.archive.candidate import ANCHOR
 from sb3_cameo.archive.evidence import COST, LENGTH, RETURN, Evidence, pack_evidence, unpack_evidence
-from sb3_cameo.archive.selection import farthest_first
+from sb3_cameo.archive.farthest import farthest_first
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rollouts import Transitions
 from sb3_cameo.rollouts.features import MAX_WIDTH, Features
@@ -40,10 +40,10 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
 
     chains, saved = dict(old["chains"]), old["archive"]
     entries, states = _unpack(saved["evidence"]), _unpack(chains["evidence"])
-    members = np.flatnonzero(np.isin([entry.ticket for entry in entries], saved["admitted"]))
+    members = np.flatnonzero(np.isin([entry.uid for entry in entries], saved["admitted"]))
     behaviours, places = _orders(entries, members, saved, old["features"], blank)
     inherited = {
-        "tickets": [entries[row].ticket for row in members],
+        "tickets": [entries[row].uid for row in members],
         "n_episodes": [len(entries[row].outcomes) for row in members],
         "outcomes": np.concatenate([entries[row].outcomes for row in members] or [np.zeros(0)]),
         "behaviours": behaviours[members],
@@ -69,7 +69,7 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
     for name in () if same_inputs else ("critic", "bootstrap"):
         chains.pop(name, None)
     emitters = {"off_policy": chains.pop("critic")} if "network" in chains.get("critic", {}) else {}
-    trained = [replace(each, weights=old["basis"]["origin"], ticket=ANCHOR) for each in (*states, *entries)[:1]]
+    trained = [replace(each, weights=old["basis"]["origin"], uid=ANCHOR) for each in (*states, *entries)[:1]]
     archive = {
         "evidence": pack_evidence([entry.emptied() for entry in entries]),
         "layouts": [0] * len(entries),
@@ -147,7 +147,7 @@ def _orders(
         cost
         + OLD_CLEAR * np.sqrt(cost_squares + cost_squares.sum() / (counts.sum() + len(entries) - len(tested))) / counts
     )
-    first = np.lexsort((mean[rows], np.array([entries[row].ticket == ANCHOR for row in members])))[-1]
+    first = np.lexsort((mean[rows], np.array([entries[row].uid == ANCHOR for row in members])))[-1]
     orders = (
         farthest_first((raw / scale)[members], [int(first)], len(members)),
         np.argsort(-mean[rows], kind="stable"),

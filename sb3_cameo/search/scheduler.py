@@ -182,7 +182,7 @@ class Scheduler:
                 keep = len(scores) < 2 or scores[-1, 0] > 1.1 * scores[-2, 0]
                 account.scores = np.vstack([scores if keep else scores[:-1], score])
         distinct = status.archive.distinct
-        new = np.flatnonzero(np.isin(estimates.tickets, list(distinct - (self._credited or distinct))))
+        new = np.flatnonzero(np.isin(estimates.uids, list(distinct - (self._credited or distinct))))
         for row in new.tolist():
             others = np.flatnonzero(now.distinct & (np.arange(len(now.distinct)) != row))
             if (source := now.candidates[row].source) in self.emitters and len(others):

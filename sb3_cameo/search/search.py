@@ -84,7 +84,7 @@ class Search:
         self.adopted: Player | None = None
         #: The members that have had no episode since the env may have changed.
         self.doubted: set[int] = set()
-        self.last_ticket = ANCHOR
+        self.last_uid = ANCHOR
         #: Turns episodes into what ``tell`` takes. It is replaced, never changed.
         self.summariser = Summariser()
         self._warm_up, self._width = WarmUp(), 1
@@ -120,7 +120,7 @@ class Search:
         wanted = max(width // 4, idle, 1)
         if (status := self.status) is None:
             if self.actor.last_layer_only:
-                return self._issue(USER, [Trial(self.actor.read(), ticket=ANCHOR) for _ in range(max(2, wanted))])
+                return self._issue(USER, [Trial(self.actor.read(), uid=ANCHOR) for _ in range(max(2, wanted))])
             return self._issue(BASELINE, self._random_trials(max(2, wanted)))
         if (player := self.adopted) is not None:
             actor = self.actor if player.actor.is_like(self.actor) else player.actor
@@ -146,14 +146,14 @@ class Search:
         """Learn from finished episodes."""
         ended: dict[str, list[Trial]] = defaultdict(list)
         for episode in episodes:
-            if (running := self._running.get(episode.ticket)) is None:
+            if (running := self._running.get(episode.uid)) is None:
                 continue
             trial, account, charged = running
             trial.episodes.append(episode)
             if account == BASELINE:
                 self.baseline.observe(episode, self.settings.utility.cost_weight, self.settings.placed_limits)
             if len(trial.episodes) == trial.size:
-                ended[account].append(self._running.pop(episode.ticket).trial)
+                ended[account].append(self._running.pop(episode.uid).trial)
                 if account in self.scheduler.accounts:
                     self.scheduler.charge(account, trial.steps - charged)
         self.progress.advance(sum(episode.length for episode in episodes))
@@ -176,7 +176,7 @@ class Search:
         """Somebody may have changed the env, so run each member again, and the leader."""
         if (now := self.verdicts) is not None:
             leader = [] if now.estimates.leader is None else [now.estimates.leader]
-            self.doubted = set(now.estimates.tickets[[*now.members, *leader]].tolist())
+            self.doubted = set(now.estimates.uids[[*now.members, *leader]].tolist())
 
     def doubt_scores(self) -> None:
         """The env was replaced: the members are run again, and the emitters forget their scores."""
@@ -261,8 +261,8 @@ class Search:
         }[name]
         trials = self._looks(looks, n_episodes)
         for trial in trials if name == TESTS else ():
-            assert trial.ticket is not None
-            status.archive.nominate(trial.ticket)
+            assert trial.uid is not None
+            status.archive.nominate(trial.uid)
         return trials
 
     def _current_plan(self) -> Plan | None:
@@ -273,12 +273,12 @@ class Search:
     def _looks(self, looks: Iterable[Look], n_episodes: int) -> list[Trial]:
         """Trials of about ``n_episodes`` for the first of these looks whose candidates have none under way."""
         assert self.verdicts is not None
-        busy = {trial.ticket for trial, account, _ in self._running.values() if account not in self.emitters}
+        busy = {trial.uid for trial, account, _ in self._running.values() if account not in self.emitters}
         trials = []
         for row, size in looks:
-            if (candidate := self.verdicts.candidates[row]).ticket not in busy:
-                trials.append(Trial(candidate.evidence.weights, size, candidate.actor, candidate.ticket))
-                busy.add(candidate.ticket)
+            if (candidate := self.verdicts.candidates[row]).uid not in busy:
+                trials.append(Trial(candidate.evidence.weights, size, candidate.actor, candidate.uid))
+                busy.add(candidate.uid)
                 if (n_episodes := n_episodes - size) <= 0:
                     break
         return trials
@@ -293,12 +293,12 @@ class Search:
             length = self.scheduler.accounts[account].length
             self.scheduler.charge(account, length * sum(trial.size for trial in trials))
         for trial in trials:
-            self.last_ticket += 1
-            trial.ticket = self.last_ticket if trial.ticket is None else trial.ticket
-            self._running[self.last_ticket] = Running(trial, account, length * trial.size)
+            self.last_uid += 1
+            trial.uid = self.last_uid if trial.uid is None else trial.uid
+            self._running[self.last_uid] = Running(trial, account, length * trial.size)
             seed = 0 if trial.noise is None else int(self.rng.integers(2**31))
             player = Player(trial.actor or self.actor, trial.weights, trial.noise, seed)
-            jobs += [Job(self.last_ticket, player, trial.floor, trial.patience)] * trial.size
+            jobs += [Job(self.last_uid, player, trial.floor, trial.patience)] * trial.size
         return jobs
 
     def _learn(self, archive: Archive, ended: dict[str, list[Trial]]) -> None:
@@ -310,15 +310,15 @@ class Search:
             if account in self.scheduler.accounts:
                 self.scheduler.note(account, [episode for trial in trials for episode in trial.episodes])
             for trial in trials:
-                assert trial.ticket is not None
+                assert trial.uid is not None
                 if account in (TESTS, PILOTS, AUDITS, URGENT):
                     # They end in order of length, which tells of their returns. A test's order must not.
                     episodes = [trial.episodes[index] for index in self.rng.permutation(trial.size)]
-                    changed |= archive.add_episodes(trial.ticket, *_columns(episodes), _starts(episodes))
-                    trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.ticket)) else None
-                    self.doubted.discard(trial.ticket)
+                    changed |= archive.add_episodes(trial.uid, *_columns(episodes), _starts(episodes))
+                    trial.evidence = kept.evidence if (kept := archive.candidates.get(trial.uid)) else None
+                    self.doubted.discard(trial.uid)
                 else:
-                    trial.evidence = _evidence(trial.ticket, trial)
+                    trial.evidence = _evidence(trial.uid, trial)
                     found.append((account, trial))
         paths = [trial.evidence.path for account, trial in found if trial.evidence and account in self.emitters]
         if self.curiosity is not None and paths:
@@ -361,10 +361,10 @@ class Search:
     def _candidate(self, archive: Archive, source: str, trial: Trial) -> Candidate:
         evidence, utility = trial.evidence, self.settings.utility
         assert evidence is not None
-        promise = float(evidence.values(utility).mean()) - archive.limits.penalty_of(evidence.outcomes)
+        fitness = float(evidence.values(utility).mean()) - archive.limits.penalty_of(evidence.outcomes)
         length = float(evidence.outcomes[:, LENGTH].mean())
         return Candidate(
-            evidence.emptied(), trial.actor or self.actor, utility, source, promise, length, limited=archive.limited
+            evidence.emptied(), trial.actor or self.actor, utility, source, fitness, length, limited=archive.limited
         )
 
 
@@ -376,10 +376,10 @@ def _starts(episodes: Sequence[Summary]) -> np.ndarray:
     return np.array([episode.path.observations[0] for episode in episodes])
 
 
-def _evidence(ticket: int, trial: Trial) -> Evidence:
+def _evidence(uid: int, trial: Trial) -> Evidence:
     """The trial's evidence, with its episodes."""
     if trial.evidence is not None:
         return trial.evidence.extended(*_columns(trial.episodes))
     first, *rest = trial.episodes
-    evidence = first_evidence(ticket, trial.weights, first)
+    evidence = first_evidence(uid, trial.weights, first)
     return evidence.extended(*_columns(rest)) if rest else evidence

@@ -29,7 +29,7 @@ def dump(search: Search) -> dict[str, Any]:
     actors = list(dict.fromkeys([search.actor, *(each.actor for each in (*candidates, adopted) if each is not None)]))
     state: dict[str, Any] = {
         "rng": json.dumps(search.rng.bit_generator.state),
-        "last_ticket": search.last_ticket,
+        "last_ticket": search.last_uid,
         "generator": asdict(search.generator),
         "progress": asdict(search.progress),
         "baseline": search.baseline.rows,
@@ -56,7 +56,7 @@ def restore(blank: Search, state: dict[str, Any]) -> Search:
     layouts = state["layouts"]
     actors = [_restore_layout(blank.actor, layouts[str(index)]) for index in range(len(layouts))]
     search = Search(blank.settings, actors[0], np.random.default_rng(0), blank.any_width)
-    search.last_ticket, search.baseline = state["last_ticket"].item(), Baseline(state["baseline"])
+    search.last_uid, search.baseline = state["last_ticket"].item(), Baseline(state["baseline"])
     search.generator, search.progress = Generator(**_fields(state["generator"])), Progress(**_fields(state["progress"]))
     search.basis = replace(search.basis, **_fields(state["basis"]))
     if adopted := state.get("adopted"):
@@ -109,16 +109,16 @@ def _dump_archive(archive: Archive, candidates: Sequence[Candidate], layouts: di
         "evidence": pack_evidence([each.evidence for each in candidates]),
         "layouts": [layouts[each.actor] for each in candidates],
         "sources": [each.source for each in candidates],
-        "numbers": [(each.promise, each.length, each.level) for each in candidates],
+        "numbers": [(each.fitness, each.length, each.level) for each in candidates],
         "scatter": [np.broadcast_to(each.scatter, each.evidence.behaviour.shape) for each in candidates],
         "n_pilot": [-1 if each.n_pilot is None else each.n_pilot for each in candidates],
-        "veteran": [each.veteran for each in candidates],
+        "veteran": [each.ex_member for each in candidates],
         "distinct": sorted(archive.distinct),
         "level": archive.level,
         "cost_weight": archive.utility.cost_weight,
         "experience": asdict(archive.experience),
         "inherited": {
-            "tickets": [each.ticket for each in candidates if each.inherited is not None],
+            "tickets": [each.uid for each in candidates if each.inherited is not None],
             "n_episodes": [len(each.outcomes) for each in inherited],
             "outcomes": np.concatenate([each.outcomes for each in inherited] or [np.zeros(0)]),
             "behaviours": [each.behaviour for each in inherited],
@@ -132,19 +132,19 @@ def _restore_archive(archive: Archive, saved: dict[str, Any], actors: list[Actor
     records = map(Inherited, split(old["outcomes"], old["n_episodes"]), old["behaviours"], old["places"], strict=True)
     inherited = dict(zip(old["tickets"].tolist(), records, strict=True))
     for row, evidence in enumerate(unpack_evidence(saved["evidence"])):
-        (promise, length, level), n_pilot = saved["numbers"][row].tolist(), int(saved["n_pilot"][row])
-        archive.candidates[evidence.ticket] = Candidate(
+        (fitness, length, level), n_pilot = saved["numbers"][row].tolist(), int(saved["n_pilot"][row])
+        archive.candidates[evidence.uid] = Candidate(
             evidence,
             actors[saved["layouts"][row]],
             archive.utility,
             str(saved["sources"][row]),
-            promise,
+            fitness,
             length,
             saved["scatter"][row],
             None if n_pilot < 0 else n_pilot,
             level,
             bool(saved["veteran"][row]),
-            inherited.get(evidence.ticket),
+            inherited.get(evidence.uid),
             limited,
         )
     archive.distinct, archive.level = frozenset(saved["distinct"].tolist()), float(saved["level"])

@@ -39,9 +39,9 @@ class Status:
         """The archive as last judged."""
         return self.archive.verdicts
 
-    def holds(self, ticket: int | None) -> bool:
+    def holds(self, uid: int | None) -> bool:
         """Whether the archive has kept this policy."""
-        return ticket in self.archive.candidates
+        return uid in self.archive.candidates
 
     def leaders(self, actor: Actor) -> list[Evidence]:
         """The best policy of each source, where that has this layout."""
@@ -51,7 +51,7 @@ class Status:
         return [leader.evidence for leader in leaders if leader.actor is actor]
 
     @property
-    def thrift(self) -> float:
+    def work_divisor(self) -> float:
         """Many envs make steps cheap, so models get this many times less work for each."""
         return float(max(1, self.width / MANY_ENVS) ** 0.5)
 

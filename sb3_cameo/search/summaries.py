@@ -23,7 +23,7 @@ class Summary(NamedTuple):
     :param episode: All of it
     """
 
-    ticket: int
+    uid: int
     total_reward: float
     ending: Ending
     success: float
@@ -60,7 +60,7 @@ class Summariser:
             lengths.tolist(), rises.tolist(), outcomes_of(episodes), behaviours, paths_of(episodes), strict=True
         )
         return [
-            Summary(e.ticket, e.total_reward, e.ending, e.success, e.cost, *rest, e)
+            Summary(e.uid, e.total_reward, e.ending, e.success, e.cost, *rest, e)
             for e, rest in zip(episodes, columns, strict=True)
         ]
 
@@ -75,7 +75,7 @@ def _tamed(episodes: Sequence[Episode], limit: float) -> list[Episode]:
     ]
 
 
-def first_evidence(ticket: int, weights: np.ndarray, summary: Summary) -> Evidence:
+def first_evidence(uid: int, weights: np.ndarray, summary: Summary) -> Evidence:
     """A policy's evidence from one episode. It is copied, since a summary shares memory with its whole batch."""
     assert summary.behaviour is not None
-    return Evidence(ticket, weights, summary.outcome[None].copy(), summary.behaviour.copy(), summary.path.copy())
+    return Evidence(uid, weights, summary.outcome[None].copy(), summary.behaviour.copy(), summary.path.copy())

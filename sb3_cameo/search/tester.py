@@ -144,15 +144,15 @@ class Plan:
 
     def urgent(self, doubted: set[int]) -> Iterator[Look]:
         """
-        Looks that cannot wait: to follow up a surprise, to check a member again, or to judge a veteran.
+        Looks that cannot wait: to follow up a surprise, to check a member again, or to judge a former member.
 
-        :param doubted: The tickets of members that have had no episode since the env may have changed
+        :param doubted: The uids of members that have had no episode since the env may have changed
         """
         now, estimates = self.now, self.now.estimates
         settled = estimates.nominated & (estimates.count >= 4 * estimates.streak) | now.verifier.deterministic
         for row in np.flatnonzero((estimates.streak > 1) | (estimates.streak > 0) & settled).tolist():
             yield row, int(min(estimates.streak[row], MIN_EPISODES + MAX_LOOK_STEPS / estimates.length[row]))
-        due = estimates.veteran & (estimates.count < 2) | np.isin(estimates.tickets, list(doubted))
+        due = estimates.ex_member & (estimates.count < 2) | np.isin(estimates.uids, list(doubted))
         for row in np.flatnonzero(due)[np.argsort(-estimates.count[due], kind="stable")].tolist():
             yield row, 1
 

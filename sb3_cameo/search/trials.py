@@ -18,7 +18,7 @@ class Trial:
     :param weights: The policy's weights
     :param size: The number of episodes
     :param actor: The weights' layout, if it is not that of ``Setup.actor``
-    :param ticket: Identifies the weights. By default the search gives them a new one.
+    :param uid: Identifies the weights. By default the search gives them a new one.
     :param floor: A return below which an episode may be abandoned
     :param patience: The steps after which it may be
     :param noise: As in ``Player``. The archive is offered only policies that ran to the end without noise.
@@ -29,7 +29,7 @@ class Trial:
     weights: np.ndarray
     size: int = 1
     actor: Actor | None = None
-    ticket: int | None = None
+    uid: int | None = None
     floor: float = -np.inf
     patience: float = np.inf
     noise: np.ndarray | None = None

@@ -52,7 +52,7 @@ class Slot:
     """
     A worker's place, which outlasts its process.
 
-    :param jobs: For each ticket, the jobs that it was dealt and has not finished
+    :param jobs: For each uid, the jobs that it was dealt and has not finished
     :param unsent: Those that go with its next task
     :param summarise: The function that it was last sent
     """
@@ -197,7 +197,7 @@ class WorkerPool(Runner):
             short.sort(key=lambda slot: slot.n_jobs)
             for slot in [slot for slot in short if slot.n_jobs == short[0].n_jobs][: len(self._queue)]:
                 slot.unsent.append(job := self._queue.popleft())
-                slot.jobs.setdefault(job.ticket, []).append(job)
+                slot.jobs.setdefault(job.uid, []).append(job)
                 slot.n_jobs += 1
         return bool(short)
 
@@ -239,9 +239,9 @@ class WorkerPool(Runner):
         assert report.horizon is not None
         self._horizon.merge(report.horizon)
         for episode in report.episodes:
-            slot.jobs[episode.ticket].pop()
-            if not slot.jobs[episode.ticket]:
-                del slot.jobs[episode.ticket]
+            slot.jobs[episode.uid].pop()
+            if not slot.jobs[episode.uid]:
+                del slot.jobs[episode.uid]
         slot.n_jobs -= len(report.episodes)
         self._finished += report.episodes
         self._infos += report.episode_infos
@@ -260,7 +260,7 @@ class WorkerPool(Runner):
         """Queue a dead worker's jobs again. Its successor starts with its next task."""
         _dismiss(slot)
         self._losses.update(slot.jobs.keys())
-        if any(self._losses[ticket] > MAX_LOSSES for ticket in slot.jobs):
+        if any(self._losses[uid] > MAX_LOSSES for uid in slot.jobs):
             raise RuntimeError(
                 f"Workers died {MAX_LOSSES + 1} times with the same job. The env may be crashing, or running out of "
                 "memory: try n_workers=0 to see why. What was learned so far is intact, and can be sampled and saved."

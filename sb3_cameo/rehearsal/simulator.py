@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from sb3_cameo.archive.behaviour import Behaviours, squared_distances
+from sb3_cameo.archive.farthest import greedy_picks
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
 from sb3_cameo.rehearsal.imagination import imagine
@@ -13,12 +15,12 @@ from sb3_cameo.utility import MeanReturn
 
 # A policy's worth is its mean less this many standard deviations, since a steady one is cheap to verify.
 CAUTION = 0.2
-# An episode is given up at this many times the usual loss: in a glimpse, and in an appraisal.
-GLIMPSE_SLACK, APPRAISAL_SLACK = 1.6, 2.2
+# An episode is given up at this many times the usual loss: in a screening, and in an evaluation.
+SCREENING_SLACK, EVALUATION_SLACK = 1.6, 2.2
 
 
 @dataclass(eq=False)
-class Prospect:
+class Individual:
     """
     A policy, and the figures of its imagined episodes.
 
@@ -54,24 +56,24 @@ class Simulator:
         shared = sum(parameter.numel() for parameter in actor.policy.parameters()) - actor.n_weights
         self._step_cost = max(1, 0.8 + (actor.n_weights + shared / 10) / 1000)
 
-    def glimpse(self, broods: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def screen(self, offspring: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """
-        Each policy's mean return and behaviour over two episodes, whose starts are the same within a brood.
+        Each policy's mean return and behaviour over two episodes, whose starts are the same within a group.
 
-        :param broods: Weights, of shape (broods, policies, weights)
+        :param offspring: Weights, of shape (groups, policies, weights)
         """
-        n_broods, size, _ = broods.shape
-        starts = self.model.replay.draw_starts(2 * n_broods).reshape(n_broods, 2, -1).repeat(size, 0)
-        returns, _, behaviours = self._play(np.vstack(list(broods)), starts, GLIMPSE_SLACK * usual.repeat(size))
-        return returns.mean(1).reshape(n_broods, size), behaviours.reshape(n_broods, size, -1)
+        n_groups, size, _ = offspring.shape
+        starts = self.model.replay.draw_starts(2 * n_groups).reshape(n_groups, 2, -1).repeat(size, 0)
+        returns, _, behaviours = self._play(np.vstack(list(offspring)), starts, SCREENING_SLACK * usual.repeat(size))
+        return returns.mean(1).reshape(n_groups, size), behaviours.reshape(n_groups, size, -1)
 
-    def appraise(self, weights: np.ndarray, usual: np.ndarray, n_episodes: int) -> list[Prospect]:
+    def evaluate(self, weights: np.ndarray, usual: np.ndarray, n_episodes: int) -> list[Individual]:
         """Measure policies on the same fresh starts."""
         starts = np.tile(self.model.replay.draw_starts(n_episodes), (len(weights), 1, 1))
-        returns, lengths, behaviours = self._play(weights, starts, APPRAISAL_SLACK * usual)
+        returns, lengths, behaviours = self._play(weights, starts, EVALUATION_SLACK * usual)
         values = np.array([self.utility.values(row) for row in returns])
         rows = zip(weights, values.mean(1), values.std(1), lengths.mean(1), behaviours, strict=True)
-        return [Prospect(n_episodes, self.model.version, vector.copy(), *figures) for vector, *figures in rows]
+        return [Individual(n_episodes, self.model.version, vector.copy(), *figures) for vector, *figures in rows]
 
     def _play(self, weights: np.ndarray, starts: np.ndarray, losses: np.ndarray) -> tuple[np.ndarray, ...]:
         (n, n_episodes, width), floors = starts.shape, np.minimum(losses, 0) - self.max_rise
@@ -87,9 +89,9 @@ class Simulator:
         return returns[..., 0], lengths[..., 0], np.hstack([means.mean(1)[:, :width], spreads.mean(1)[:, :width]])
 
 
-def positions_of(prospects: Sequence[Prospect], scale: np.ndarray) -> np.ndarray:
+def positions_of(individuals: Sequence[Individual], scale: np.ndarray) -> np.ndarray:
     """Their behaviours, divided by ``scale``."""
-    return np.array([prospect.behaviour for prospect in prospects]).reshape(-1, len(scale)) / scale
+    return np.array([individual.behaviour for individual in individuals]).reshape(-1, len(scale)) / scale
 
 
 def squared_gaps(points: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -106,9 +108,9 @@ def farthest(
     :param least: The distance that a row must exceed
     :param appeal: Multiplies each row's squared distance
     """
-    gaps = squared_gaps(points, known)
-    chosen: list[int] = []
-    while len(chosen) < n and (far := gaps > least**2).any():
-        chosen.append(row := int(np.where(far, gaps * appeal, -1).argmax()))
-        gaps = np.minimum(gaps, np.square(points - points[row]).sum(1))
-    return chosen
+    picks = greedy_picks(
+        squared_gaps(points, known),
+        lambda row: np.square(points - points[row]).sum(1),
+        lambda gaps: (gaps > least**2) * gaps * appeal,
+    )
+    return list(islice(picks, n))
