@@ -3,7 +3,6 @@ Compare the chains' draws with densities that can be computed, and print the tab
 
     python -m benchmarks.exactness draws      # total variation from f, with controls that must fail
     python -m benchmarks.exactness bootstrap  # what the bootstrap's screen saves at a fixed temperature
-    python -m benchmarks.exactness search     # and in the default search
 """
 
 import argparse
@@ -14,20 +13,34 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from benchmarks.paper import SEEDS, StopAfter, print_table, spread
+from benchmarks.paper import print_table, spread
 from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, Bootstrap, CrankNicolson, ExpReturn, MeanReturn, Proposal, RandomWalk
 from sb3_cameo.analysis import diagnostics
 from sb3_cameo.emitters import chains
 
+SEEDS = range(5)
 TEMPERATURE = 2.0
 N_CHAINS = 32
 N_PRIOR_DRAWS = 200_000
 MAX_DISTANCE = 0.05
 # Student's t with 31 degrees of freedom passes this in one of 16 cells about once in 3,000 runs.
 MAX_ERRORS = 5.0
+
+
+class StopAfter(BaseCallback):
+    """Ends ``learn()`` once every chain has made ``n_iterations``."""
+
+    def __init__(self, n_iterations: int):
+        super().__init__()
+        self.n_iterations = n_iterations
+
+    def _on_step(self) -> bool:
+        chains = self.model._search.chains  # type: ignore[attr-defined]
+        return chains is None or min(chains.trace.iterations) < self.n_iterations
 
 
 class TableEnv(gym.Env):
@@ -219,28 +232,13 @@ def report_bootstrap() -> None:
     print_table(rows)
 
 
-def report_search(budget: int = 60_000) -> None:
-    """Print how many policies the default search verifies within a budget, with and without the screen."""
-    rows = []
-    for name, target in (("CartPole-v1", 475), ("Cliff", -9)):
-        for bootstrap in (None, Bootstrap()):
-            sizes = []
-            for seed in SEEDS:
-                model = CAMEO("MlpPolicy", TASKS[name].make(), target_return=target, bootstrap=bootstrap, seed=seed)
-                sizes.append(model.learn(budget, log_interval=None)._search.n_members)
-            rows.append({"Task": name, "Screen": "on" if bootstrap else "off", "Verified policies": spread(sizes)})
-    print_table(rows)
-
-
 def main() -> None:
     """Print one table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=["draws", "bootstrap", "search"])
+    parser.add_argument("table", choices=["draws", "bootstrap"])
     parser.add_argument("--iterations", type=int, default=1000, help="of each chain, for the table of draws")
     args = parser.parse_args()
-    {"draws": lambda: report_draws(args.iterations), "bootstrap": report_bootstrap, "search": report_search}[
-        args.table
-    ]()
+    report_draws(args.iterations) if args.table == "draws" else report_bootstrap()
 
 
 if __name__ == "__main__":

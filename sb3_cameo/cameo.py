@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -528,16 +527,16 @@ class CAMEO(BaseAlgorithm):
 
         :param n: How many. With ``verify`` there may be fewer, and a warning.
         :param verify: Whether each must pass the set's own test, which takes env steps. Without it, the result's
-            ``success_rate`` says how many such draws were near-optimal during ``learn()``.
+            ``success_rate`` and ``success_interval`` say how many such draws reached the level during ``learn()``.
         """
         n, search = check_integer("n", n), self._search
         if n > MAX_POLICIES:
             raise ValueError(f"At most {MAX_POLICIES:,} policies can be generated in one call; got n={n:,}")
         if (now := search.verdicts) is None or not (search.n_members or (not verify and now.estimates.ex_member.any())):
             raise ValueError("There is no verified policy to generate from: call learn() first, or for longer.")
-        draw = partial(search.generator.draw, search.rng, now)
+        fit = search.generator.current(now, search.progress.steps)
         if not verify:
-            players = draw(n)
+            players = fit.draw(search.rng, n)
         elif self.env is None:
             raise ValueError("Verifying takes an env: pass one to load(), call set_env(), or use verify=False.")
         else:
@@ -546,14 +545,14 @@ class CAMEO(BaseAlgorithm):
                 self._new_runner()
                 if not search.n_members:
                     raise ValueError("The env's action masks have changed: call learn() to verify the set under them.")
-                players = verified_draws(now, draw, self._collector.play, n)
+                players = verified_draws(now, fit, search.rng, self._collector.play, n)
                 self._collector.stop()
             finally:
                 self._collector.stop(gently=False)
             if len(players) < n:
                 warnings.warn(f"Only {len(players)} generated policies passed, of the {n} asked for.", stacklevel=2)
         policies = Generated(self._note_masks(export(players)))
-        policies.success_rate = search.generator.success_rate
+        policies.success_rate, policies.success_interval = fit.success_rate, fit.success_interval
         return policies
 
     @staticmethod

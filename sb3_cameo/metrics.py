@@ -6,7 +6,9 @@ from sb3_cameo.search.search import Search
 
 def search_metrics(search: Search) -> dict[str, float]:
     """Values by logger key. One that is not known yet is missing or NaN."""
-    metrics = {"set/size": search.n_members, "set/generator_success_rate": search.generator.success_rate}
+    metrics: dict[str, float] = {"set/size": search.n_members}
+    if (fit := search.generator.fit) is not None:
+        metrics["set/generator_success_rate"] = fit.success_rate
     for emitter in search.emitters.values():
         metrics |= emitter.metrics()
     if spent := sum(account.spent for account in search.scheduler.accounts.values()):

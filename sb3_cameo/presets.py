@@ -9,12 +9,14 @@ from typing import Any
 
 from sb3_cameo.checks import check_number
 from sb3_cameo.curiosity import ForwardModel
-from sb3_cameo.guidance import Bootstrap
+from sb3_cameo.emitters import SoftmaxChains
 from sb3_cameo.mcmc.moves import RandomWalk
 from sb3_cameo.mcmc.priors import BoundingPrior, UniformPrior
 from sb3_cameo.utility import ExpReturn
 
-TEMPERATURE, N_EPISODES, STEP = 5.0, 2, 0.3
+TEMPERATURE, N_EPISODES, STEP = 0.5, 20, 0.3
+# A forward model that learns faster knows a corridor before the chain has reached its end.
+LEARNING_RATE = 3e-4
 
 
 def algorithm_1(
@@ -33,7 +35,7 @@ def algorithm_1(
         "utility": ExpReturn(n_episodes=n_episodes, reestimate=True),
         "moves": [RandomWalk((step,))],
         "prior": UniformPrior(),
-        "bootstrap": None,
+        "emitters": [SoftmaxChains],
         "curiosity": None,
     }
 
@@ -46,14 +48,15 @@ def algorithm_2(
     temperature: float = TEMPERATURE,
     n_episodes: int = N_EPISODES,
     step: float = STEP,
-    curiosity_weight: float = 30.0,
+    curiosity_weight: float = 3.0,
 ) -> dict[str, Any]:
     """
     CAMEO as published: Algorithm 1 with three additions, each of which can be switched off.
 
     :param prior: Whether a prior bounds the weights
-    :param bootstrap: Whether a candidate is judged from the incumbent's steps and a TD critic, without being run
-    :param curiosity: Whether a forward model's prediction error is added to the return
+    :param bootstrap: Whether the incumbent's stored episodes are scored again, instead of being run again. For the
+        importance-weighted estimate that the talk prints, add ``| {"bootstrap": Bootstrap()}``.
+    :param curiosity: Whether a forward model's error, summed over an episode's first visits, is added to its return
     :param temperature: As in ``algorithm_1``
     :param n_episodes: As in ``algorithm_1``
     :param step: As in ``algorithm_1``
@@ -67,6 +70,6 @@ def algorithm_2(
     weight = check_number("curiosity_weight", curiosity_weight, 0)
     return algorithm_1(temperature=temperature, n_episodes=n_episodes, step=step) | {
         "prior": BoundingPrior() if prior else UniformPrior(),
-        "bootstrap": Bootstrap(decides=True) if bootstrap else None,
-        "curiosity": ForwardModel(reward_weight=weight) if curiosity else None,
+        "utility": ExpReturn(n_episodes=n_episodes, reestimate=not bootstrap),
+        "curiosity": ForwardModel(learning_rate=LEARNING_RATE, reward_weight=weight) if curiosity else None,
     }

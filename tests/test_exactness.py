@@ -16,11 +16,11 @@ from benchmarks.exactness import (
     PROBLEMS,
     TEMPERATURE,
     Case,
+    StopAfter,
     TableEnv,
     fit,
     learn,
 )
-from benchmarks.paper import StopAfter
 from sb3_cameo import CAMEO, Bootstrap, LinearPolicy, RandomWalk, UniformPrior
 from sb3_cameo.analysis import diagnostics
 from sb3_cameo.emitters.chains import BURN_IN

@@ -8,7 +8,7 @@ from tests.envs import Cue, Flipped, learn_until, solve, solves_cue, weights
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("generate") / "model.zip"
-    learn_until(solve(n=3), lambda model: len(model._search.generator.successes) >= 8).save(path)
+    learn_until(solve(n=3), lambda model: np.ptp(model.generate_policies(1, False).success_interval) < 0.5).save(path)
     return path
 
 
@@ -18,14 +18,30 @@ def test_unverified_policies_need_no_env_and_come_with_their_success_rate(saved)
     vectors = {policy.parameters_to_vector().tobytes() for policy in policies}
     assert len(vectors) == 50
     assert vectors.isdisjoint(weights(model))
-    assert np.mean([solves_cue(policy) for policy in policies]) == pytest.approx(policies.success_rate, abs=0.35)
+    low, high = policies.success_interval
+    assert low <= policies.success_rate <= high and low <= np.mean([solves_cue(policy) for policy in policies])
     with pytest.raises(ValueError, match="verify=False"):
         model.generate_policies(1)
 
 
+def test_a_rate_measured_at_a_lower_level_is_not_reported(saved):
+    model = CAMEO.load(saved)
+    worst = min(record.mean_return for record in model.records())
+    raised = CAMEO.load(saved, target_return=(model.target_return + worst) / 2).generate_policies(1, verify=False)
+    assert np.isnan(raised.success_rate) and raised.success_interval == (0, 1)
+
+
+def test_a_saved_generator_gives_the_same_draws_and_rate(saved, tmp_path):
+    model = CAMEO.load(saved, Cue()).learn(3000)
+    model.save(tmp_path / "again.zip")
+    first, second = (each.generate_policies(20, verify=False) for each in (model, CAMEO.load(tmp_path / "again.zip")))
+    assert [each.record.id for each in first] == [each.record.id for each in second]
+    assert first.success_interval == second.success_interval
+
+
 def test_verified_policies_all_solve_and_their_steps_are_counted(saved):
     model = CAMEO.load(saved, env := Cue())
-    model._search.generator.spread = 30.0  # so that many draws fail
+    model._search.generator.fit.spread = 30.0  # so that many draws fail
     assert not all(map(solves_cue, model.generate_policies(30, verify=False)))
     before, members = model.num_timesteps, weights(model)
     policies = model.generate_policies(5)

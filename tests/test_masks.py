@@ -121,7 +121,9 @@ def check_runner(env, source):
     env.seed(0)
     runner = runner_for(env, env.reset(), actor, Horizon(9))
     weights = rng.normal(size=(40, actor.n_weights)).astype(np.float32)
-    jobs = [Job(i, Player(actor, w, noise if i % 2 else None), patience=2 + i % 3 * 9) for i, w in enumerate(weights)]
+    jobs = [
+        Job(i, Player(actor, w, noise if i % 2 else None), -np.inf if i % 3 else np.inf) for i, w in enumerate(weights)
+    ]
     episodes = [episode for batch in runner.run(jobs) for episode in batch]
     env.close()
     assert {Ending.TERMINATED, Ending.CAPPED} <= {episode.ending for episode in episodes}

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 from benchmarks import paper
-from benchmarks.exactness import PROBLEMS, TableEnv
-from benchmarks.paper import StopAfter
+from benchmarks.exactness import PROBLEMS, StopAfter, TableEnv
 from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, Bootstrap, BoundingPrior, ForwardModel, Transitions, presets
 from sb3_cameo.analysis import diagnostics
 from sb3_cameo.analysis.oracle import TabularOracle
-from sb3_cameo.emitters import AdaptiveChains, Chains
+from sb3_cameo.emitters import AdaptiveChains, Chains, SoftmaxChains
 
 GRID = "sb3_cameo/Gridworld-v0"
 
@@ -28,14 +27,18 @@ def test_algorithm_2_without_its_additions_is_algorithm_1():
 @pytest.mark.parametrize("prior, bootstrap, curiosity", list(itertools.product([False, True], repeat=3)))
 def test_each_part_switches_alone_and_draws_carry_their_own_returns(prior, bootstrap, curiosity):
     model = learn(GRID, presets.algorithm_2(prior=prior, bootstrap=bootstrap, curiosity=curiosity, n_episodes=1), 25)
-    chains, trace = model._search.chains, diagnostics.trace(model, include_burn_in=True)
+    trace = diagnostics.trace(model, include_burn_in=True)
     assert isinstance(model.prior, BoundingPrior) == prior
-    assert (chains.bootstrap is not None) == bootstrap
+    assert model.utility.reestimate != bootstrap
     assert np.isfinite(trace.novelty).all() == curiosity
     np.testing.assert_array_equal(np.diff(trace.accepted[0]), np.diff(trace.positions[0], axis=0).any(1))
-    oracle, actor = TabularOracle(GRID), model._search.actor
-    truth = [oracle.evaluate(actor.export(draw.evidence.weights)).mean for _, draw in chains.trace.kept[0]]
-    np.testing.assert_array_equal(trace.returns[0], truth)
+
+
+def test_a_draw_is_recorded_as_the_greedy_policy_that_the_user_gets():
+    model = learn(GRID, presets.algorithm_2(n_episodes=2, temperature=20), 140)
+    draws, oracle = model.sample_policies(30, "chain"), TabularOracle(GRID)
+    assert [draw.record.mean_return for draw in draws] == [oracle.evaluate(draw).mean for draw in draws]
+    assert len({draw.record.id for draw in draws}) > 1
 
 
 @pytest.mark.parametrize("bootstrap, episodes", [(False, 2 * 3 * 20), (True, 3 + 3 * 20)])
@@ -43,9 +46,9 @@ def test_the_bootstrap_runs_one_policy_an_iteration_instead_of_two(bootstrap, ep
     arguments = presets.algorithm_2(prior=False, bootstrap=bootstrap, curiosity=False, n_episodes=3)
     judged = []
 
-    class Watched(Chains):
+    class Watched(SoftmaxChains):
         def tell(self, trials, status):
-            judged.extend(trials)
+            judged.extend(trial for trial in trials if trial.noise is not None)
             super().tell(trials, status)
 
     learn(TableEnv(*PROBLEMS["MDP"]), arguments | {"emitters": [Watched]}, 20)
@@ -55,7 +58,7 @@ def test_the_bootstrap_runs_one_policy_an_iteration_instead_of_two(bootstrap, ep
 
 def test_algorithm_1_climbs():
     trace = diagnostics.trace(learn(TableEnv(*PROBLEMS["bandit"]), presets.algorithm_1(temperature=0.05), 300), True)
-    assert (np.diff(trace.returns[0]) >= 0).all() and trace.accepted[0, -1] > 100
+    assert np.median(trace.returns[0, 150:]) == trace.returns[0].max() > 0 and trace.accepted[0, -1] > 30
 
 
 @pytest.mark.parametrize("decides", [False, True])
@@ -97,7 +100,7 @@ def test_the_forward_model_learns_only_what_it_sees_and_resumes_exactly():
 
 
 def test_a_saved_preset_keeps_its_trace(tmp_path):
-    model = learn(GRID, presets.algorithm_2(), 10)
+    model = learn(GRID, presets.algorithm_2(n_episodes=2), 10)
     model.save(tmp_path / "model.zip")
     loaded = CAMEO.load(tmp_path / "model.zip", gym.make(GRID))
     np.testing.assert_equal(vars(diagnostics.trace(loaded, True)), vars(diagnostics.trace(model, True)))
@@ -105,8 +108,10 @@ def test_a_saved_preset_keeps_its_trace(tmp_path):
 
 
 def test_the_benchmark_counts_visits_and_caches(tmp_path):
-    run = paper.cached(tmp_path / "run.npz", lambda: paper.run_preset(TASKS["Gridworld"], ["prior"], 120, 1, 0))
-    assert run["visits"][0, 0] == 20 and len(run["cosine"]) == run["accepted"][-1]
+    run = paper.cached(
+        tmp_path / "run.npz", lambda: paper.run_preset(TASKS["Gridworld"], presets.algorithm_2(n_episodes=1), 120, 0)
+    )
+    assert run["visits"][0, 0] >= 20 and len(run["cosine"]) == run["accepted"][-1]
     np.testing.assert_equal(paper.cached(tmp_path / "run.npz", pytest.fail), run)
 
 

@@ -57,12 +57,12 @@ class Opaque(VecEnv):
     close = set_attr = env_method = env_is_wrapped = None
 
 
-def run(env, actions, horizon=None, floor=-np.inf, cost=None, patience=np.inf):
+def run(env, actions, horizon=None, floor=-np.inf, cost=None):
     """One episode for each constant policy in ``actions``, in that order, and the env steps taken for each env."""
     actor = Actor(MlpPolicy(env.observation_space, env.action_space, net_arch=[]))
     runner = runner_for(env, env.reset(), actor, horizon or Horizon(), cost)
     rows = [np.float32([0, 0, 0, *np.eye(3)[action]]) for action in actions]
-    jobs = [Job(uid, weights, floor, patience) for uid, weights in enumerate(rows)]
+    jobs = [Job(uid, weights, floor) for uid, weights in enumerate(rows)]
     episodes = [episode for finished in runner.run(jobs) for episode in finished]
     return sorted(episodes, key=lambda episode: episode.uid), runner.n_steps / env.num_envs
 
@@ -103,12 +103,6 @@ def test_rewards_are_summed_in_float64(n_envs):
 def test_an_episode_below_its_floor_is_abandoned(n_envs):
     (short, long), _ = run(DummyVecEnv([lambda: Counter([4, 500, 0], -1.0)] * n_envs), [0, 1], floor=-10)
     assert (short.ending, long.ending) == (Ending.TERMINATED, Ending.ABANDONED) and -20 <= long.total_reward < -10
-
-
-@pytest.mark.parametrize("n_envs", [1, 2])
-def test_an_episode_is_abandoned_when_its_patience_runs_out(n_envs):
-    (short, long), _ = run(DummyVecEnv([lambda: Counter([4, 500, 0])] * n_envs), [0, 1], patience=10)
-    assert (short.ending, long.ending) == (Ending.TERMINATED, Ending.ABANDONED) and 10 <= len(long.rewards) < 20
 
 
 @pytest.mark.parametrize("vec_env", [DummyVecEnv, Opaque])

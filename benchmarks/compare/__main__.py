@@ -6,7 +6,6 @@ CAMEO against pyribs, SB3's algorithms and two controls. Each run is cached unde
     python -m benchmarks.compare --methods cameo prior --tasks Acrobot-v1 --seeds 0 1
     python -m benchmarks.compare --methods cameo --env native   # on Gymnasium's own vector envs
     python -m benchmarks.compare --methods cameo --holdout
-    python -m benchmarks.compare --methods no-local no-guided --steps 200000   # ablations
     python -m benchmarks.compare --report                       # print what is cached, and draw the plot
 
 Several of these commands may run at once: they share out the runs. A run of CAMEO or a control is made again once

@@ -1,8 +1,7 @@
-"""CAMEO's default, the paper's preset, the control, and the ablations."""
+"""CAMEO's default, the paper's preset, and the control."""
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,9 +12,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from benchmarks.compare.recorder import Recorder
 from benchmarks.scoring import Verdict
 from benchmarks.tasks import Task
-from sb3_cameo import CAMEO, CrankNicolson, DifferentialEvolution, GuidedMove, LocalMove, presets
+from sb3_cameo import CAMEO, CrankNicolson, presets
 from sb3_cameo.emitters import AdaptiveChains
-from sb3_cameo.search.settings import DEFAULT_MOVES
 
 SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     "cameo": dict,
@@ -24,16 +22,6 @@ SETTINGS: dict[str, Callable[[], dict[str, Any]]] = {
     # The rest is CAMEO's, including the few steps that it spends on draws of its generator, which never join the set.
     "prior": lambda: {"moves": [CrankNicolson((1.0,))], "curiosity": None, "emitters": [AdaptiveChains]},
 }
-#: The default, less one of its parts or with the optional moves.
-ABLATIONS: dict[str, Callable[[], dict[str, Any]]] = {
-    "no-rehearsal": partial(dict, rehearsal=0),
-    "no-curiosity": partial(dict, curiosity=None),
-    "no-local": partial(dict, moves=[CrankNicolson(), GuidedMove()]),
-    "no-guided": partial(dict, moves=[CrankNicolson(), LocalMove()]),
-    "no-local-or-guided": partial(dict, moves=[CrankNicolson()]),
-    "more-moves": partial(dict, moves=[*DEFAULT_MOVES, CrankNicolson((0.5, 1.0), share=0.1), DifferentialEvolution()]),
-}
-SETTINGS |= ABLATIONS
 #: Each kind of env object, and its default width.
 WIDTHS = {"plain": 8, "native": 256, "envpool": 64}
 

@@ -28,8 +28,8 @@ ALL_TASKS = {name: TASKS[name] for name in MAIN} | HOLDOUT | SPARE
 #: This method trains PPO only until it first solves, and scores it more often than "ppo" does.
 PPO_FIRST, PPO_FIRST_TASKS = "ppo-first", MAIN[:2]
 PEERS = (*qd_settings.METHODS, *sb3.ALGOS)
-COMPARED = (*(name for name in ours.SETTINGS if name not in ours.ABLATIONS), *PEERS)
-METHODS = (*COMPARED, PPO_FIRST, *ours.ABLATIONS)
+COMPARED = (*ours.SETTINGS, *PEERS)
+METHODS = (*COMPARED, PPO_FIRST)
 
 
 def folder() -> Path:

@@ -32,17 +32,6 @@ def _gradient(**changes: Any) -> dict[str, Any]:
     return _swap(GradientEmitter, type("Changed", (GradientEmitter,), {"settings": settings}))
 
 
-class WithoutMirrors(Rehearsal):
-    def _images(self, now: Any) -> list:
-        return []
-
-
-class WithoutScouts(AdaptiveChains):
-    def __init__(self, setup: Any):
-        super().__init__(setup)
-        self._scouts.send = list
-
-
 #: The keyword arguments of each variant, under the name that ``--method`` takes.
 VARIANTS: dict[str, dict[str, Any]] = {
     "cameo": {},
@@ -51,10 +40,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-off-policy": _swap(OffPolicyEmitter),
     "no-subspace": _swap(SubspaceChains),
     "no-rehearsal": _swap(Rehearsal),
-    "no-mirrors": _swap(Rehearsal, WithoutMirrors),
-    "no-scouts": _swap(AdaptiveChains, WithoutScouts),
-    "no-local-move": {"moves": [CrankNicolson(), GuidedMove()]},
-    "no-guided-move": {"moves": [CrankNicolson(), LocalMove()]},
+    "with-local-move": {"moves": [CrankNicolson(), LocalMove(), GuidedMove()]},
+    "no-guided-move": {"moves": [CrankNicolson()]},
     "no-push": _gradient(push=0, island_push=0),
     "no-islands": _gradient(grace=10**9),
     "no-pull": _gradient(pull=0),

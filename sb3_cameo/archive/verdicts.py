@@ -9,6 +9,7 @@ from sb3_cameo.archive.distance import BEYOND_NOISE, Positions
 from sb3_cameo.archive.estimates import CLEAR, MIN_EPISODES, Estimates
 from sb3_cameo.archive.farthest import greedy_picks
 from sb3_cameo.archive.verifier import TEN, Verifier, bar, passing
+from sb3_cameo.policies.actor import Actor
 
 # A pilot is this share of the test that would follow it, within these bounds. Where episodes are short, the upper
 # one is as many as ``PILOT_STEPS`` allow, up to the last number.
@@ -55,6 +56,11 @@ class Verdicts:
         self.distinct = self.winning & np.array([uid in distinct for uid in estimates.uids.tolist()])
         self.member = self.distinct & passing(np.where(self.distinct & open_, self.evidence, 0), self.losses)
         self.members = np.flatnonzero(self.member)
+
+    @cached_property
+    def policies(self) -> list[tuple[Actor, np.ndarray]]:
+        """Each candidate's layout and weights."""
+        return [(each.actor, each.evidence.weights) for each in self.candidates]
 
     @cached_property
     def good(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from sb3_cameo.emitters.chains import Chains
 from sb3_cameo.emitters.gradient import GradientEmitter
 from sb3_cameo.emitters.off_policy import OffPolicyEmitter
 from sb3_cameo.emitters.rehearsal import Rehearsal
+from sb3_cameo.emitters.softmax import SoftmaxChains
 from sb3_cameo.emitters.subspace import SubspaceChains
 
 #: What ``CAMEO(emitters=None)`` means, unless the temperature is a number: that is ``Chains`` alone.
@@ -25,5 +26,6 @@ __all__ = [
     "OffPolicyEmitter",
     "Rehearsal",
     "Setup",
+    "SoftmaxChains",
     "SubspaceChains",
 ]

@@ -11,7 +11,6 @@ from sb3_cameo.archive.evidence import Evidence
 from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Setup
 from sb3_cameo.emitters.chains import Chains, Draw, Step
-from sb3_cameo.emitters.scouts import Scouts
 from sb3_cameo.guidance.guided import GuidedMove
 from sb3_cameo.guidance.table_critic import TableCritic
 from sb3_cameo.mcmc.tempering import ladder, resample, score_spread
@@ -71,7 +70,6 @@ class AdaptiveChains(Chains):
         guided = any(isinstance(move, GuidedMove) for move in settings.moves)
         if guided and setup.actor.tabular and setup.features.n_actions is not None:
             self.critic = TableCritic(setup.features, self.curiosity is not None)
-        self._scouts = Scouts(self)
         self.stale[:] = False
         self._continued: list[Step] = []
         self._ladder = ladder(settings.n_chains)
@@ -136,7 +134,7 @@ class AdaptiveChains(Chains):
         self._adapt(status)
         trials, self._continued = self._continued, []
         n_episodes -= sum(trial.size for trial in trials)
-        return [*trials, *self._scouts.send(), *self._propose(max(n_episodes, 1))]
+        return [*trials, *self._propose(max(n_episodes, 1))]
 
     def _propose(self, n_episodes: int) -> list[Step]:
         ready = np.array([state is not None for state in self.states]) & ~self.stale
@@ -231,12 +229,8 @@ class AdaptiveChains(Chains):
         for trial in trials:
             if trial.uid in held and trial.evidence is not None and not isinstance(trial, Step):
                 self._learn_from(trial.evidence)
-        self._scouts.earn(trials, status.goal_met)
         if self.critic is not None:
             self.critic.observe([episode for trial in trials for episode in trial.whole_episodes])
-
-    def tell(self, trials: Sequence[Any], status: Status) -> None:
-        super().tell([trial for trial in trials if isinstance(trial, Step)], status)
 
     def _measured(self, trial: Step, evidence: Evidence) -> None:
         if len(evidence.outcomes) == trial.size:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.evidence import Evidence
+from sb3_cameo.archive.generator import Centre
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
@@ -61,6 +62,8 @@ class Emitter(ABC):
     weight = 1.0
     #: How many times its recent gain the scheduler expects it to gain still.
     foresight = 2.0
+    #: Whether learning from a step costs it more CPU than the step. Many envs then go mostly to others that solve.
+    costly = False
 
     def __init__(self, setup: Setup):
         self.setup, self.rng = setup, setup.rng
@@ -84,6 +87,10 @@ class Emitter(ABC):
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:  # noqa: B027
         """Learn from everyone's, its own and the tests included."""
+
+    def suggest(self, status: Status) -> Sequence[Centre]:
+        """New policies that it believes to be near-optimal, but will not run. The generator may draw around them."""
+        return []
 
     def interrupt(self) -> None:  # noqa: B027
         """Its trials under way will never end."""

@@ -263,7 +263,7 @@ class Chains(Emitter):
         self.states[chain] = accepted or self.states[chain]
         self.accepted[chain] += moved
         self.stale[chain] |= self.settings.utility.reestimate and not self._bootstrap_decides
-        self.trace.record(chain, Draw(self._state(chain), int(self.accepted[chain]), novelty))
+        self.trace.record(chain, Draw(self._drawn(chain), int(self.accepted[chain]), novelty))
         self.acceptance_rate = _smooth(self.acceptance_rate, moved)
         self.novelty = _smooth(self.novelty, novelty)
 
@@ -271,6 +271,10 @@ class Chains(Emitter):
         state = self.states[chain]
         assert state is not None
         return state
+
+    def _drawn(self, chain: int) -> Evidence:
+        """What the trace records of a chain's state."""
+        return self._state(chain)
 
     def _roles(self, chains: np.ndarray) -> np.ndarray:
         """The mixture that each chain uses."""

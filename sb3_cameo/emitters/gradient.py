@@ -88,7 +88,7 @@ class GradientEmitter(Emitter):
     """
 
     name = "gradient"
-    weight, foresight = 3.0, 20.0
+    weight, foresight, costly = 3.0, 20.0, True
     settings = GradientSettings()
 
     def __init__(self, setup: Setup):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_cameo.archive.evidence import Evidence
-from sb3_cameo.archive.generator import span_around
+from sb3_cameo.archive.spans import span_around
 from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.mcmc.acceptance import draw_thresholds
@@ -77,7 +77,8 @@ class SubspaceChains(Emitter):
 
     def _start(self, now: Verdicts) -> Walk | None:
         row = int(self.rng.choice(now.good))
-        directions, start = span_around(now, row, now.good, self.settings.rank), now.candidates[row]
+        directions = span_around(now.policies, now.positions.points, row, now.good, self.settings.rank)
+        start = now.candidates[row]
         return Walk(start.actor, start.evidence, directions, self.settings.life) if len(directions) else None
 
     def tell(self, trials: Sequence[Trial], status: Status) -> None:

@@ -23,7 +23,7 @@ class Bootstrap:
     """
     Estimates G(θ') - G(θ) as the mean, over θ's stored steps, of (importance weight - 1) x TD error.
 
-    Policies are deterministic, so the weight comes from a softened reading of their outputs.
+    Where policies are deterministic, the weight comes from a softened reading of their outputs.
 
     :param decides: If true, as in the paper, the estimate alone accepts or rejects, and only the winner is run.
         That biases the chain. Otherwise it is the first stage of delayed acceptance, which does not.
@@ -48,6 +48,8 @@ class BootstrapCritic:
 
     def __init__(self, settings: Bootstrap, actor: Actor, features: Features, rng: np.random.Generator):
         self.settings, self.actor, self.features = settings, actor, features
+        #: The temperature at which outputs are read as logits.
+        self.softness = 1.0
         width = features.observation_width
         size = width + N_WAVES + 1
         #: All that there is to save.
@@ -82,7 +84,7 @@ class BootstrapCritic:
     def _log_importance(self, own: np.ndarray, other: np.ndarray, actions: np.ndarray) -> np.ndarray:
         if isinstance(self.features.action_space, spaces.Box):
             return -0.5 * np.square((other - own) / BOX_NOISE).sum(1)
-        taken = self.features.actions(actions)
+        taken, own, other = self.features.actions(actions), own / self.softness, other / self.softness
         if self.features.n_actions is None:
             signs = 2 * taken - 1
             return (np.logaddexp(0, -signs * own) - np.logaddexp(0, -signs * other)).sum(1)

@@ -37,13 +37,6 @@ class GuidedMove(Move):
         return Proposal(np.array([_follow_table(rng, *row, critic, context.basis) for row in rows]))
 
 
-def scout(rng: np.random.Generator, position: np.ndarray, critic: TableCritic, basis: Basis) -> np.ndarray:
-    """The weights of a policy that heads for the nearest action that has not been tried."""
-    values = critic.hopeful_values
-    wanted = (values + 1e-6 * np.ptp(values) * rng.gumbel(size=values.shape)).argmax(1)
-    return basis.to_weights(_with_actions(rng, position, wanted, basis))
-
-
 def _follow_table(
     rng: np.random.Generator, position: np.ndarray, step: float, path: Transitions, critic: TableCritic, basis: Basis
 ) -> np.ndarray:

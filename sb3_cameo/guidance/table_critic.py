@@ -34,8 +34,6 @@ class TableCritic:
         self.hopeful = hopeful
         #: Whether any action has led to more than one state.
         self.noisy = False
-        #: The (state, action) pairs first met since this was last cleared, and the most states in one episode.
-        self.discoveries = self.reach = 0
         self._unplanned: list[Episode] = []
         self._unplanned_steps = 0
         self.values, self.visits = np.zeros(self.shape), np.zeros(self.shape)
@@ -52,10 +50,8 @@ class TableCritic:
         self._unplanned_steps += sum(len(episode.rewards) for episode in episodes)
         if self._unplanned_steps > STEPS_PER_PLAN * max(1, self.n_edges / 1000):
             episodes, self._unplanned, self._unplanned_steps = self._unplanned, [], 0
-            n_known = np.count_nonzero(self.visits)
             self._count(episodes)
             self._plan(SWEEPS)
-            self.discoveries += int(np.count_nonzero(self.visits) - n_known)
 
     def get_state(self) -> dict[str, np.ndarray]:
         return {"codes": self._edges[0], "sums": self._edges[1]}
@@ -72,8 +68,6 @@ class TableCritic:
         following = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.int64)
         lengths = np.array([len(episode.rewards) for episode in episodes])
         ends = lengths.cumsum() - 1
-        visited = np.unique(np.arange(len(episodes)).repeat(lengths) * n_states + states)
-        self.reach = max(self.reach, int(np.bincount(visited // n_states).max()))
         following[ends[[episode.ending == Ending.TERMINATED for episode in episodes]]] = n_states
         rewards = np.concatenate([episode.rewards for episode in episodes])
         codes = np.concatenate([self._edges[0], (states * n_actions + actions) * (n_states + 1) + following])

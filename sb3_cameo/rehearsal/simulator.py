@@ -26,7 +26,7 @@ class Individual:
 
     :param spread: Standard deviation of their values
     :param version: That of the model on which they were played
-    :param tried: Whether it has been sent to the real env
+    :param tried: Whether it has been sent to the real env; likewise ``suggested`` to the generator
     """
 
     n_episodes: int
@@ -37,6 +37,7 @@ class Individual:
     length: float
     behaviour: np.ndarray
     tried: bool = False
+    suggested: bool = False
 
     @property
     def worth(self) -> float:

@@ -55,7 +55,7 @@ class VectorRunner(LocalRunner):
 
         n_envs = env.num_envs
         self._uids = np.full(n_envs, IDLE)
-        self._floors, self._patience = np.full(n_envs, -np.inf), np.full(n_envs, np.inf)
+        self._floors = np.full(n_envs, -np.inf)
         self._returns = np.zeros(n_envs)
         self._costs = np.zeros(n_envs)
         self._no_successes = np.full(n_envs, math.nan)
@@ -154,7 +154,7 @@ class VectorRunner(LocalRunner):
         if free and queue and not self._draining:
             for _ in range(min(len(free), len(queue))):
                 index = free.pop()
-                self._uids[index], weights, self._floors[index], self._patience[index] = queue.popleft()
+                self._uids[index], weights, self._floors[index] = queue.popleft()
                 self._returns[index] = self._costs[index] = 0
                 self._policies.set(index, weights)
             self._review_at = int(min(self._review_at, self._now + self.horizon.cap - 1))
@@ -177,7 +177,7 @@ class VectorRunner(LocalRunner):
             return []
         if self._continuity.carries_on:
             return (np.where(idle, self._clock - self._began, ages) >= cap - 1).nonzero()[0].tolist()
-        hopeless = ((self._returns < self._floors) | (ages >= self._patience)) & (ages > 0)
+        hopeless = (self._returns < self._floors) & (ages > 0)
         return ((ages >= cap - 1) | hopeless | idle).nonzero()[0].tolist()
 
     def _cap_without_cutting(self) -> None:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-PATH_LENGTH = 32
+# A path has at most this many steps, and fewer if their observations would hold more than this many numbers.
+PATH_LENGTH, PATH_SIZE = 32, 8192
 NO_MEASURES = np.zeros(0)
 
 
 class Job(NamedTuple):
     """
-    An episode to run. It may be abandoned once its return falls below ``floor``, or after ``patience`` steps.
+    An episode to run. It may be abandoned once its return falls below ``floor``.
 
     :param weights: The policy, as the runner's ``PolicyBatch`` takes it
     """
@@ -20,7 +21,6 @@ class Job(NamedTuple):
     uid: int
     weights: Any
     floor: float = -np.inf
-    patience: float = np.inf
 
 
 class Ending(IntEnum):
@@ -96,7 +96,7 @@ def paths_of(episodes: Sequence[Episode]) -> list[Transitions]:
         visits = observations[steps + owners].astype(np.int64) * len(episodes) + owners
         steps = np.sort(np.unique(visits, return_index=True)[1])
         counts = np.bincount(owners[steps])
-    sizes = np.minimum(counts, PATH_LENGTH)
+    sizes = np.minimum(counts, np.clip(PATH_SIZE // observations[0].size, 2, PATH_LENGTH))
     owners, ends = indices.repeat(sizes), sizes.cumsum()
     ranks = np.arange(ends[-1]) - (ends - sizes)[owners]
     steps = steps[(counts.cumsum() - counts)[owners] + ranks * (counts - 1)[owners] // np.maximum(sizes - 1, 1)[owners]]

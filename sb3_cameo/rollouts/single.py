@@ -94,9 +94,7 @@ class SingleRunner(LocalRunner):
         """Take at least one step of the episode under way. Returns the last, and the ending if there is one."""
         assert self._job is not None
         rewards, total, cap = self._rewards, self._return, self.horizon.cap
-        floor, last = (
-            (-math.inf, cap) if self._continuity.carries_on else (self._job.floor, min(cap, self._job.patience))
-        )
+        floor = -math.inf if self._continuity.carries_on else self._job.floor
         if (first := len(rewards)) + 1 == len(self._inputs):
             self._inputs, self._actions = (np.concatenate([log, log]) for log in (self._inputs, self._actions))
         input_log, action_log, inputs = self._inputs, self._actions, self._inputs[first]
@@ -105,7 +103,7 @@ class SingleRunner(LocalRunner):
         cost, isfinite = self._cost, math.isfinite
         plain, unchecked = self._plain, self._plain and not self.actor.tabular
         try:
-            for now in range(first, int(max(first + 1, min(first + most, last, len(input_log) - 1)))):
+            for now in range(first, int(max(first + 1, min(first + most, cap, len(input_log) - 1)))):
                 action_log[now] = action = act(inputs)[0]
                 observation, reward, terminated, truncated, info = step(action)
                 rewards.append(reward := float(reward))
@@ -124,7 +122,7 @@ class SingleRunner(LocalRunner):
         self._return, self._observation, ending = total, observation, None
         if terminated or truncated:
             ending = Ending.TERMINATED if terminated else Ending.TRUNCATED
-        elif len(rewards) >= last or total < floor:
+        elif len(rewards) >= cap or total < floor:
             ending = Ending.CAPPED if len(rewards) >= cap else Ending.ABANDONED
         return action, observation, reward, info, ending
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sb3_cameo.archive.evidence import COST, RETURN, outcomes_of
+from sb3_cameo.archive.generator import Fit
 from sb3_cameo.archive.verdicts import MAX_EPISODES, MIN_PILOT, Verdicts
 from sb3_cameo.archive.verifier import TEN, bar, loss, passing
 from sb3_cameo.policies.batch import Player
@@ -18,12 +19,11 @@ PATIENCE = 4
 
 
 def verified_draws(
-    now: Verdicts, draw: Callable[[int], list[Player]], run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
+    now: Verdicts, fit: Fit, rng: np.random.Generator, run: Callable[[Sequence[Job]], Iterable[Episode]], n: int
 ) -> list[Player]:
     """
     Up to ``n`` draws that pass the set's own test at its present level, the surest first. The set does not change.
 
-    :param draw: Gives so many new policies
     :param run: Gives the episodes of some jobs
     """
     verifier, utility, limits = now.verifier, now.verifier.utility, now.estimates.limits
@@ -47,12 +47,14 @@ def verified_draws(
             for row, aim in zip(alive, aims, strict=True)
             if evidence[row] < aim
         }
-        for player in draw(n_new) if (n_new := min(n - len(alive), MAX_DRAWS * n - len(players))) > 0 else ():
+        for player in fit.draw(rng, n_new) if (n_new := min(n - len(alive), MAX_DRAWS * n - len(players))) > 0 else ():
             sizes[len(players)] = MIN_PILOT
             alive, players, returns = [*alive, len(players)], [*players, player], [*returns, np.zeros(0)]
         if not sizes:
             return [players[row] for row, passed in zip(alive, passing(evidence[alive], losses), strict=True) if passed]
-        for episode in run([Job(row, players[row]) for row, size in sizes.items() for _ in range(size)]):
+        episodes = list(run([Job(row, players[row]) for row, size in sizes.items() for _ in range(size)]))
+        # They end in order of length, which tells of their returns. A test's order must not.
+        for episode in (episodes[index] for index in rng.permutation(len(episodes))):
             new, old = outcomes_of([episode]), outcomes.get(episode.uid)
             outcomes[episode.uid] = rows = new if old is None else np.vstack([old, new])
             returns[episode.uid] = rows[:, RETURN] - utility.cost_weight * rows[:, COST]

@@ -27,7 +27,8 @@ def migrate(old: dict[str, Any], blank: Search) -> dict[str, Any]:
     :param blank: A search with the saved settings and policy
     """
     actor, utility = blank.actor, blank.settings.utility
-    state = {name: old[name] for name in ("rng", "last_ticket", "generator", "basis")}
+    state = {name: old[name] for name in ("rng", "last_ticket", "basis")}
+    state["generator"] = {"spread": old["generator"]["spread"], "tally": np.zeros(2)}
     state["baseline"] = np.pad(old["baseline"], ((0, 0), (0, 1)))
     state["progress"] = {name: old["progress"][name] for name in ("steps", "best", "improved_at")}
     widths = np.array([layer.shape[1] for layer in actor.layers[:-1]])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_cameo.emitters import Emitter
 from sb3_cameo.rollouts import Ending
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.summaries import Summary
@@ -25,7 +26,7 @@ class Shares:
     :param pilots: For each step of tests, or of search while the best candidate has too few episodes to lead
     :param least_pilots: Otherwise, at least this for one of search
     :param audits: For one step of any other kind. They notice a change in the env, and sharpen the records.
-    :param probes: Likewise: draws of the generator
+    :param probes: Likewise: draws of the generator, before and after there are ``n_policies``
     :param baseline: Random policies, while it is unclear whether the leader beats them
     :param idle: An emitter that is not paying keeps this much of its weight, in case that changes
     :param exploring: The same once the task is solved, when any of them may yet come upon another way
@@ -38,7 +39,7 @@ class Shares:
     pilots: float = 0.25
     least_pilots: float = 0.06
     audits: float = 0.04
-    probes: float = 0.02
+    probes: tuple[float, float] = (0.01, 0.15)
     baseline: float = 0.1
     idle: float = 0.07
     exploring: float = 0.25
@@ -82,12 +83,12 @@ class Scheduler:
     While the task is unsolved it is a rising bandit: an emitter pays if it is on course to reach the level, or to catch
     up with the best. After that it pays by how far its nominees lie from the others, for its steps.
 
-    :param emitters: For each emitter's name, its ``weight`` and ``foresight``
+    :param emitters: By name
     """
 
     shares = Shares()
 
-    def __init__(self, emitters: Mapping[str, tuple[float, float]]):
+    def __init__(self, emitters: Mapping[str, Emitter]):
         self.emitters = emitters
         self.accounts = {name: Account() for name in (*emitters, TESTS, PILOTS, AUDITS, BASELINE, PROBES)}
         self._weights = dict.fromkeys(self.accounts, 1.0)
@@ -143,7 +144,7 @@ class Scheduler:
             ):
                 tests = shares.tests_when_due if status.goal_met is not False or status.spreading_share > 0.3 else 1
                 tests = shares.tests_put_off if self._margin_pays(status, cost * missing) else tests
-        weights = {name: self._weight(name, status) for name in self.emitters}
+        weights = {name: self._weight(name, status) / self._cpu_price(name, status) for name in self.emitters}
         total, pilots = sum(weights.values()), max(shares.pilots * tests, shares.least_pilots)
         if plan is not None and plan.overdue:
             pilots = max(pilots, shares.pilots)
@@ -153,7 +154,7 @@ class Scheduler:
             TESTS: tests,
             PILOTS: pilots,
             AUDITS: shares.audits * others / (1 if status.spreading_share else 3),
-            PROBES: shares.probes * others,
+            PROBES: shares.probes[plan is not None and len(plan.now.members) >= plan.n_policies] * others,
             BASELINE: shares.baseline,
         }
 
@@ -189,8 +190,16 @@ class Scheduler:
                 self.accounts[source].found += max(now.positions.squared(np.array([row]), others).min(), 0)
         self._credited = distinct
 
+    def _cpu_price(self, name: str, status: Status) -> float:
+        """What divides a costly emitter's share where steps are cheap, once a cheaper one has solved the task."""
+        if not self.emitters[name].costly or (now := status.now) is None or not status.at_ease:
+            return 1
+        leaders = (row for source, row in now.estimates.leaders.items() if source != name and row is not None)
+        return status.work_divisor**2 if any(now.estimates.mean[row] >= status.enough for row in leaders) else 1
+
     def _weight(self, name: str, status: Status) -> float:
-        (weight, foresight), account, now = self.emitters[name], self.accounts[name], status.now
+        weight, foresight = self.emitters[name].weight, self.emitters[name].foresight
+        account, now = self.accounts[name], status.now
         if now is None:
             return weight
         if status.at_ease and status.spreading_share > 0.5 and status.progress.settled():

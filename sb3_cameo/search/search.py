@@ -11,7 +11,7 @@ from sb3_cameo.archive.archive import Archive
 from sb3_cameo.archive.behaviour import Behaviours
 from sb3_cameo.archive.candidate import ANCHOR, Candidate
 from sb3_cameo.archive.evidence import LENGTH, Evidence
-from sb3_cameo.archive.generator import PROBE_EPISODES, Generator
+from sb3_cameo.archive.generator import Centre, Generator
 from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.emitters import DEFAULT_EMITTERS, Chains, Emitter, Setup
@@ -19,7 +19,7 @@ from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.policies.batch import Player
 from sb3_cameo.policies.layouts import reshaped
-from sb3_cameo.rollouts import Ending, Job, Transitions
+from sb3_cameo.rollouts import Job, Transitions
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search.progress import Progress
 from sb3_cameo.search.scheduler import AUDITS, BASELINE, PILOTS, PROBES, TESTS, Scheduler
@@ -27,7 +27,7 @@ from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.summaries import Summariser, Summary, first_evidence
 from sb3_cameo.search.tester import Look, Plan
-from sb3_cameo.search.trials import Trial
+from sb3_cameo.search.trials import ProbeTrial, Trial
 from sb3_cameo.search.warm_up import MAX_RANDOM, MIN_RANDOM, Baseline, WarmUp
 
 MAX_POLICIES = 10_000
@@ -41,6 +41,8 @@ SMALL_ARCHIVE = 150
 USER = "user"
 # Looks that cannot wait for their turn. Like the user's policies, they are charged to no account.
 URGENT = "urgent"
+# After a change in the env, this many of the generator's most different policies are tried before any new one.
+RECALLED, N_RECALLED = "recalled", 32
 
 
 class Running(NamedTuple):
@@ -89,6 +91,7 @@ class Search:
         self.summariser = Summariser()
         self._warm_up, self._width = WarmUp(), 1
         self._plan: Plan | None = None
+        self._recalled: list[Centre] = []
         self._running: dict[int, Running] = {}
 
     @property
@@ -127,6 +130,9 @@ class Search:
             jobs, self.adopted = self._issue(USER, [Trial(player.weights, actor=actor)]), None
         if (plan := self._current_plan()) is not None:
             jobs += self._issue(URGENT, self._looks(plan.urgent(self.doubted), max(wanted, MAX_TURN)))
+        if self._recalled and not jobs and not status.goal_met:
+            recalled, self._recalled = self._recalled[:wanted], self._recalled[wanted:]
+            jobs = self._issue(RECALLED, [Trial(each.weights, actor=each.actor) for each in recalled])
         growth = max(1, len(status.archive.candidates) / SMALL_ARCHIVE)
         steps = growth * min(TURN_STEPS, TURN_SHARE * self.progress.steps)
         for name in self.scheduler.order():
@@ -187,6 +193,8 @@ class Search:
 
     def forget_episodes(self) -> None:
         """No episode so far holds any more. The policies are kept, and all are judged anew."""
+        if (now := self.verdicts) is not None:
+            self._recalled = self.generator.most_different(now, N_RECALLED) or self._recalled
         if self.archive is not None:
             self.archive.forget_episodes()
         self.baseline, self.generator = Baseline(), Generator()
@@ -212,7 +220,7 @@ class Search:
         self.emitters = {emitter.name: emitter for emitter in emitters}
         if not emitters or len(self.emitters) < len(emitters):
             raise ValueError(f"At least one of emitters must apply to this model, and no two share a name; got {kinds}")
-        self.scheduler = Scheduler({name: (each.weight, each.foresight) for name, each in self.emitters.items()})
+        self.scheduler = Scheduler(self.emitters)
         self.summariser = Summariser(behaviours)
         policy_size = sum(parameter.numel() for parameter in self.actor.policy.parameters())
         capacity = int(np.clip(MAX_SET_WEIGHTS // policy_size, 8, MAX_POLICIES))
@@ -251,13 +259,14 @@ class Search:
         if name == PROBES:
             if len(plan.now.members) < min(plan.n_policies, 3):
                 return []
-            draws = self.generator.draw(self.rng, plan.now, max(1, n_episodes // PROBE_EPISODES))
-            return [Trial(draw.weights, PROBE_EPISODES, draw.actor) for draw in draws]
+            size = self.generator.settings.episodes
+            probes = self.generator.probes(self.rng, plan.now, self.progress.steps, max(1, n_episodes // size))
+            return [ProbeTrial(each.player.weights, size, each.player.actor, probe=each) for each in probes]
         climbing = not (status.spreading_share and status.progress.settled())
         looks = {
             TESTS: plan.tests(),
             PILOTS: plan.pilots(self.rng, climbing, status.archive.target is not None),
-            AUDITS: plan.audits(self.rng),
+            AUDITS: plan.audits(self.rng, n_episodes),
         }[name]
         trials = self._looks(looks, n_episodes)
         for trial in trials if name == TESTS else ():
@@ -298,14 +307,14 @@ class Search:
             self._running[self.last_uid] = Running(trial, account, length * trial.size)
             seed = 0 if trial.noise is None else int(self.rng.integers(2**31))
             player = Player(trial.actor or self.actor, trial.weights, trial.noise, seed)
-            jobs += [Job(self.last_uid, player, trial.floor, trial.patience)] * trial.size
+            jobs += [Job(self.last_uid, player, trial.floor)] * trial.size
         return jobs
 
     def _learn(self, archive: Archive, ended: dict[str, list[Trial]]) -> None:
         """Tell the emitters, then verify."""
         if not ended or (status := self.status) is None:
             return
-        changed, found, before = False, [], self.verdicts
+        changed, found = False, []
         for account, trials in ended.items():
             if account in self.scheduler.accounts:
                 self.scheduler.note(account, [episode for trial in trials for episode in trial.episodes])
@@ -320,7 +329,7 @@ class Search:
                 else:
                     trial.evidence = _evidence(trial.uid, trial)
                     found.append((account, trial))
-        paths = [trial.evidence.path for account, trial in found if trial.evidence and account in self.emitters]
+        paths = [episode.path for account, trial in found if account in self.emitters for episode in trial.episodes]
         if self.curiosity is not None and paths:
             self.curiosity.update(Transitions.join(paths))
         everyone = [trial for trials in ended.values() for trial in trials]
@@ -328,11 +337,7 @@ class Search:
             emitter.observe(everyone, status)
             if name in ended:
                 emitter.tell(ended[name], status)
-        for trial in ended.get(PROBES, ()) if before is not None else ():
-            assert trial.evidence is not None and before is not None
-            penalty = archive.limits.penalty_of(trial.evidence.outcomes)
-            self.generator.observe(trial.evidence.values(self.settings.utility) - penalty, before.level)
-
+        self._teach_generator(found, status)
         if changed:
             return self.forget_episodes()
         if BASELINE in ended or archive.random.error == np.inf:
@@ -349,9 +354,23 @@ class Search:
         n_steps = sum(trial.steps for trial in everyone)
         self.scheduler.update(replace(status), self._current_plan(), n_steps)
 
+    def _teach_generator(self, found: list[tuple[str, Trial]], status: Status) -> None:
+        """Give it the results of its probes, and the policies that have looked good."""
+        if (now := status.now) is None or not status.spreading_share:
+            return
+        centres = [centre for emitter in self.emitters.values() for centre in emitter.suggest(status)]
+        for account, trial in found:
+            evidence = trial.evidence
+            assert evidence is not None
+            values = evidence.values(self.settings.utility) - status.archive.limits.penalty_of(evidence.outcomes)
+            if isinstance(trial, ProbeTrial):
+                self.generator.observe(trial.probe, values, now.level)
+            if account != BASELINE and trial.is_plain and values.mean() >= status.enough:
+                centres.append(Centre(trial.actor or self.actor, trial.weights, evidence.behaviour))
+        self.generator.offer(centres, now)
+
     def _is_candidate(self, account: str, trial: Trial) -> bool:
-        whole = all(episode.ending != Ending.ABANDONED for episode in trial.episodes)
-        if not whole or trial.noise is not None or account in (BASELINE, PROBES):
+        if not trial.is_plain or account in (BASELINE, PROBES):
             return False
         if (now := self.verdicts) is None or not 0 < len(now.members) < self.settings.n_policies or account == USER:
             return True

@@ -9,7 +9,7 @@ from sb3_cameo.archive.limits import Limits, limits_on
 from sb3_cameo.checks import check_cost_and_behaviour, check_integer, check_number
 from sb3_cameo.curiosity import Curiosity, ExpectedError, ForwardModel
 from sb3_cameo.describing.measures import Wanted, as_measured
-from sb3_cameo.guidance import Bootstrap, GuidedMove, LocalMove
+from sb3_cameo.guidance import Bootstrap, GuidedMove
 from sb3_cameo.mcmc.moves import CrankNicolson, Move
 from sb3_cameo.mcmc.priors import GaussianPrior, Prior
 from sb3_cameo.rollouts.costs import Cost
@@ -17,7 +17,7 @@ from sb3_cameo.rollouts.measures import Measured
 from sb3_cameo.utility import MeanReturn
 
 CURIOSITIES: dict[str, type[Curiosity]] = {"expected_error": ExpectedError, "forward_model": ForwardModel}
-DEFAULT_MOVES = (CrankNicolson(), LocalMove(), GuidedMove())
+DEFAULT_MOVES = (CrankNicolson(), GuidedMove())
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch as th
 from sb3_cameo.archive.archive import Archive, Experience
 from sb3_cameo.archive.candidate import Candidate, Inherited
 from sb3_cameo.archive.evidence import pack_evidence, split, unpack_evidence
-from sb3_cameo.archive.generator import Generator
+from sb3_cameo.archive.generator import Centre, Fit, Generator
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.batch import Player
 from sb3_cameo.policies.layouts import reshaped
@@ -26,11 +26,14 @@ def dump(search: Search) -> dict[str, Any]:
     """All that the search has learned. Trials under way are left out."""
     basis, archive, adopted = search.basis, search.archive, search.adopted
     candidates = [] if archive is None else list(archive.candidates.values())
-    actors = list(dict.fromkeys([search.actor, *(each.actor for each in (*candidates, adopted) if each is not None)]))
+    centres = [] if search.generator.fit is None else search.generator.fit.centres
+    holders = (*candidates, *centres, adopted)
+    actors = list(dict.fromkeys([search.actor, *(each.actor for each in holders if each is not None)]))
+    layouts = {actor: index for index, actor in enumerate(actors)}
     state: dict[str, Any] = {
         "rng": json.dumps(search.rng.bit_generator.state),
         "last_ticket": search.last_uid,
-        "generator": asdict(search.generator),
+        "generator": _dump_generator(search.generator, layouts),
         "progress": asdict(search.progress),
         "baseline": search.baseline.rows,
         "basis": {"mean": basis.mean, "scale": basis.scale, "origin": basis.origin, "gain": basis.gain},
@@ -47,7 +50,7 @@ def dump(search: Search) -> dict[str, Any]:
         "trained": pack_evidence([] if search.trained is None else [search.trained]),
         "emitters": {name: emitter.state_dict() for name, emitter in search.emitters.items()},
         "accounts": {name: asdict(account) for name, account in search.scheduler.accounts.items()},
-        "archive": _dump_archive(archive, candidates, {actor: index for index, actor in enumerate(actors)}),
+        "archive": _dump_archive(archive, candidates, layouts),
     }
 
 
@@ -57,7 +60,10 @@ def restore(blank: Search, state: dict[str, Any]) -> Search:
     actors = [_restore_layout(blank.actor, layouts[str(index)]) for index in range(len(layouts))]
     search = Search(blank.settings, actors[0], np.random.default_rng(0), blank.any_width)
     search.last_uid, search.baseline = state["last_ticket"].item(), Baseline(state["baseline"])
-    search.generator, search.progress = Generator(**_fields(state["generator"])), Progress(**_fields(state["progress"]))
+    search.generator, search.progress = (
+        _restore_generator(state["generator"], actors),
+        Progress(**_fields(state["progress"])),
+    )
     search.basis = replace(search.basis, **_fields(state["basis"]))
     if adopted := state.get("adopted"):
         search.adopted = Player(actors[adopted["layout"]], adopted["weights"])
@@ -83,6 +89,25 @@ def restore(blank: Search, state: dict[str, Any]) -> Search:
 
 def _fields(saved: dict[str, np.ndarray]) -> dict[str, Any]:
     return {name: value if value.ndim else value.item() for name, value in saved.items()}
+
+
+def _dump_generator(generator: Generator, layouts: dict[Actor, int]) -> dict[str, Any]:
+    state = {"spread": generator.spread, "tally": generator.tally}
+    if (fit := generator.fit) is None:
+        return state
+    actors, weights, behaviours = zip(*fit.centres, strict=True)
+    centres = {"layouts": [layouts[actor] for actor in actors], "weights": np.concatenate(weights)}
+    numbers = {item.name: getattr(fit, item.name) for item in fields(fit) if item.name != "centres"}
+    return state | {"fit": numbers, "centres": centres | {"behaviours": np.array(behaviours)}}
+
+
+def _restore_generator(saved: dict[str, Any], actors: list[Actor]) -> Generator:
+    fit = None
+    if centres := saved.get("centres"):
+        owners = [actors[index] for index in centres["layouts"]]
+        weights = split(centres["weights"], np.array([actor.n_weights for actor in owners]))
+        fit = Fit(list(map(Centre, owners, weights, centres["behaviours"], strict=True)), **_fields(saved["fit"]))
+    return Generator(saved["spread"].item(), saved["tally"], fit)
 
 
 def _dump_layout(actor: Actor) -> dict[str, Any]:

@@ -156,7 +156,7 @@ class Plan:
         for row in np.flatnonzero(due)[np.argsort(-estimates.count[due], kind="stable")].tolist():
             yield row, 1
 
-    def audits(self, rng: np.random.Generator) -> Iterator[Look]:
+    def audits(self, rng: np.random.Generator, n_episodes: int) -> Iterator[Look]:
         """Half the time, tests that are put off. Else more of the first policies, any member, or a source's leader."""
         now = self.now
         if rng.random() < 0.5:
@@ -167,4 +167,4 @@ class Plan:
         for _ in range(max(self.width, MIN_EPISODES) if len(groups[0]) else 0):
             group = groups[rng.integers(len(groups))]
             if len(group) and now.estimates.count[row := int(rng.choice(group))] < MAX_EPISODES:
-                yield row, 2
+                yield row, max(2, n_episodes // MIN_EPISODES)
