@@ -26,7 +26,7 @@ CACHE = Path(__file__).parent / "cache" / "paper"
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 CONTROL, GRIDS = ("CartPole-v1", "Acrobot-v1"), ("Gridworld", "Cliff")
 #: Iterations, and episodes for each estimate: fewer where they are long.
-SIZES = {"CartPole-v1": (200, 4), "Acrobot-v1": (300, 2), "Gridworld": (1000, 20), "Cliff": (2000, 20)}
+SIZES = {"CartPole-v1": (200, 4), "Acrobot-v1": (300, 2), "Gridworld": (1000, 20), "Cliff": (3000, 20)}
 #: Each sampler's arguments, given ``n_episodes``.
 VARIANTS: dict[str, Callable[..., dict[str, Any]]] = {
     "Algorithm 1": presets.algorithm_1,
@@ -90,9 +90,9 @@ def run_preset(task: Task, arguments: dict[str, Any], n_iterations: int, seed: i
 
 
 def _assess(model: CAMEO, task: Task) -> dict[str, Any]:
-    """Score up to 100 draws on a grid, and up to 10 elsewhere."""
+    """Score up to 100 draws."""
     with warnings.catch_warnings(action="ignore"):  # a short run has fewer
-        policies = model.sample_policies(100 if task.routes else 10, "chain")
+        policies = model.sample_policies(100, "chain")
     result = score(policies, task)
     figures = {"steps": model.num_timesteps, "solving": result.solving, "distinct": result.distinct}
     if not task.routes:

@@ -1,13 +1,15 @@
 """
-After a change of dynamics: the policy picked from CAMEO's set against PPO's and DQN's single policy.
+After a change in the env: CAMEO's ``set_env`` and a short ``learn()``, against PPO fine-tuned for as many steps.
 
-    python -m benchmarks.robustness --envs CartPole-v1 Acrobot-v1 --seeds 0 1 2 3 4
+    python -m benchmarks.robustness --seeds 0 1 2
 
-Every method trains on the unchanged env only. The changes and the picking budget were fixed before any measurement.
+Both first train on the unchanged env, with the budgets of ``benchmarks.ten``. The changes were fixed before any
+measurement. Only PPO's first training is cached.
 """
 
 import argparse
-from collections import defaultdict
+import warnings
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,18 +17,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
 
+from benchmarks.paper import print_table, spread
 from benchmarks.scoring import run_episodes
-from benchmarks.sets import Case, path_of
 from benchmarks.tasks import TASKS, Task
+from benchmarks.ten import ours
+from benchmarks.ten.cases import CASES
 from benchmarks.zoo import train
-from sb3_cameo import CAMEO
-from sb3_cameo.analysis import rank
 
-# The most different policies of the set are ranked, with this many episodes of the changed env in all.
-N_CANDIDATES, PICKING_EPISODES = 32, 100
+STEPS = 50_000
 # Attributes of the env. CartPole has length 0.5, masspole 0.1 and force_mag 10; Acrobot's are all 1.
-CHANGES: dict[str, dict[str, dict[str, float]]] = {
+CHANGES: dict[str, dict[str, dict[str, Any]]] = {
     "CartPole-v1": {
         "pole 3 times as long": {"length": 1.5},
         "pole 20 times as heavy": {"masspole": 2.0},
@@ -36,10 +39,10 @@ CHANGES: dict[str, dict[str, dict[str, float]]] = {
     "Acrobot-v1": {
         "outer link twice as heavy": {"LINK_MASS_2": 2.0},
         "inner link 1.5 times as long": {"LINK_LENGTH_1": 1.5, "LINK_COM_POS_1": 0.75},
+        "joint at half its torque": {"AVAIL_TORQUE": [-0.5, 0.0, 0.5]},
     },
+    "Gridworld": {"the upper way blocked": {"layout": "S.#X .X.. .... X..G"}},
 }
-# Each peer's training budget; None is RL Zoo's.
-PEERS: dict[str, dict[str, int | None]] = {"CartPole-v1": {"ppo": None, "dqn": None}, "Acrobot-v1": {"ppo": 100_000}}
 
 
 class Wind(gym.ActionWrapper):
@@ -54,9 +57,9 @@ class Wind(gym.ActionWrapper):
         return action
 
 
-def make_changed(env_id: str, wind: float = 0.0, **attributes: float) -> gym.Env:
+def make_changed(env_id: str, wind: float = 0.0, layout: str | None = None, **attributes: Any) -> gym.Env:
     """The bare env with some of its constants replaced."""
-    env: Any = gym.make(env_id).unwrapped
+    env: Any = gym.make(env_id, **{"layout": layout} if layout else {}).unwrapped
     for name, value in attributes.items():
         getattr(env, name)
         setattr(env, name, value)
@@ -65,65 +68,51 @@ def make_changed(env_id: str, wind: float = 0.0, **attributes: float) -> gym.Env
     return Wind(env, wind) if wind else env
 
 
-def changed_task(env_id: str, change: str) -> Task:
+def changed_task(name: str, change: str) -> Task:
     """The task under one of its ``CHANGES``."""
-    name = f"changed{list(CHANGES[env_id]).index(change)}/{env_id}"
-    if name not in gym.registry:
-        make = partial(make_changed, env_id, **CHANGES[env_id][change])
-        gym.register(name, make, max_episode_steps=gym.spec(env_id).max_episode_steps)
-    return replace(TASKS[env_id], name=name, env_id=name)
+    task, changed = TASKS[name], f"changed{list(CHANGES[name]).index(change)}/{name}"
+    if changed not in gym.registry:
+        make = partial(make_changed, task.env_id, **CHANGES[name][change])
+        gym.register(changed, make, max_episode_steps=gym.spec(task.env_id).max_episode_steps)
+    return replace(task, name=changed, env_id=changed)
 
 
-def learned(env_id: str, seed: int) -> CAMEO:
-    """A run with no settings and no budget. The one that ``benchmarks.sets main`` has cached is the same."""
-    path = path_of(Case(env_id, env_id), seed).with_suffix(".zip")
-    return CAMEO.load(path) if path.exists() else CAMEO("MlpPolicy", env_id, seed=seed).learn()
-
-
-def measure(env_id: str, seed: int) -> dict[tuple[str, str], float]:
-    """For one seed, each figure by (change, name). A loss is the return on the unchanged env less that after."""
-    task, model = TASKS[env_id], learned(env_id, seed)
-    candidates = model.sample_policies()[:N_CANDIDATES]
-    singles = {"CAMEO, no picking": (model.policy, None)}
-    figures = {("training", "CAMEO steps"): model.num_timesteps, ("training", "candidates"): len(candidates)}
-    for algo, budget in PEERS[env_id].items():
-        trained = train(algo, env_id, seed, budget)
-        singles[algo.upper()] = (trained.model, trained.vec_normalize)
-        figures["training", f"{algo.upper()} steps"] = trained.steps
-
-    def mean(policy: Any, normalizer: Any, on: Task) -> Any:
-        return run_episodes(policy, on, normalizer).returns.mean()
-
-    figures |= {("unchanged", name): mean(*single, task) for name, single in singles.items()}
-    for change in CHANGES[env_id]:
-        changed = changed_task(env_id, change)
-        ranking = rank(candidates, changed.make(), PICKING_EPISODES, seed=seed)
-        figures[change, "picking episodes"], figures[change, "picking steps"] = ranking.n_episodes, ranking.n_steps
-        # The pick is charged with anything that it gives up on the unchanged env, too.
-        for name, single in ({"CAMEO, picked": (ranking.best, None)} | singles).items():
-            figures[change, name] = mean(*single, changed)
-            before = figures["unchanged", name if name in singles else "CAMEO, no picking"]
-            figures[change, f"{name}: loss"] = before - figures[change, name]
-    return figures  # type: ignore[return-value]
+def measure(name: str, seed: int) -> dict[str, tuple[float, float]]:
+    """For each change, the mean return of CAMEO's ``predict`` and of PPO's."""
+    case, figures = CASES[name], {}
+    learned = ours.learn(case, "cameo", seed, case.budget)[0]
+    for change in CHANGES[name]:
+        changed, model = changed_task(name, change), deepcopy(learned)
+        model.set_env(make_vec_env(changed.make, ours.N_ENVS, seed))
+        model.learn(STEPS, log_interval=None)
+        trained = train("ppo", case.task.env_id, seed, case.ppo_budget, case.task)
+        ppo, env = trained.model, make_vec_env(changed.make, trained.model.n_envs, seed)
+        if (normalizer := trained.vec_normalize) is not None:
+            normalizer.venv, normalizer.training, normalizer.norm_reward = None, True, True
+            normalizer.set_venv(env)
+        ppo.set_env(normalizer or env)
+        ppo.set_logger(Logger(None, []))
+        ppo.learn(STEPS)
+        returns = run_episodes(model, changed).returns, run_episodes(ppo, changed, normalizer).returns
+        figures[change] = float(returns[0].mean()), float(returns[1].mean())
+    return figures
 
 
 def main() -> None:
-    """Print each figure's mean, median and range over the seeds."""
+    """Print the median and range of each return."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--envs", nargs="+", choices=list(CHANGES), default=list(CHANGES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(5)))
-    args = parser.parse_args()
+    parser.add_argument("--tasks", nargs="+", choices=list(CHANGES), default=list(CHANGES))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
     th.set_num_threads(1)
-    for env_id in args.envs:
-        table = defaultdict(list)
-        for seed in args.seeds:
-            for key, value in measure(env_id, seed).items():
-                table[key].append(value)
-        for (change, name), values in table.items():
-            summary = (
-                f"mean {np.mean(values):.0f}, median {np.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
-            )
-            print(f"{env_id} | {change} | {name} | {summary}", flush=True)
+    warnings.simplefilter("ignore")
+    rows = []
+    for name in options.tasks:
+        runs = [measure(name, seed) for seed in options.seeds]
+        for change in CHANGES[name]:
+            cameo, ppo = np.transpose([run[change] for run in runs])
+            rows.append({"Task": name, "Change": change, "CAMEO": spread(cameo), "PPO": spread(ppo)})
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import DQN
 
+from sb3_cameo import MlpPolicy
 from sb3_cameo.analysis.oracle import Evaluation, TabularOracle
 from sb3_cameo.envs import GridEnv
 
@@ -120,3 +121,11 @@ def test_takes_an_sb3_model():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_policy_that_needs_masks_is_not_evaluated_without_them():
+    env = gym.make("Taxi-v4")
+    policy = MlpPolicy(env.observation_space, env.action_space)
+    policy.mask_source = "info"
+    with pytest.raises(ValueError, match="under masks"):
+        TabularOracle(env).evaluate(policy)

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.risk import GAMBLE, SURE, Gamble, exact_cvar, options_found
 from benchmarks.robustness import CHANGES, changed_task
+from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO, CVaR, MeanMinusSpread, MeanReturn
 from sb3_cameo.analysis import TabularOracle, profile, rank
 from sb3_cameo.emitters import AdaptiveChains
@@ -79,6 +80,6 @@ def test_a_profile_agrees_with_the_exact_figures():
 
 @pytest.mark.parametrize("env_id, change", [(env_id, change) for env_id in CHANGES for change in CHANGES[env_id]])
 def test_each_change_of_the_benchmark_changes_the_dynamics(env_id, change):
-    envs = gym.make(env_id), changed_task(env_id, change).make()
+    envs = TASKS[env_id].make(), changed_task(env_id, change).make()
     assert np.array_equal(*(env.reset(seed=0)[0] for env in envs))
-    assert not np.allclose(*(env.step(0)[0] for env in envs), atol=1e-3)
+    assert not np.allclose(*([env.step(action)[0] for action in (0, 1, 1)] for env in envs), atol=1e-3)

@@ -53,7 +53,9 @@ def learn(case: Case, variant: str, seed: int, steps: int) -> tuple[CAMEO, Cost,
     settings = deepcopy(case.policy | VARIANTS[variant])
     if "policy_kwargs" in case.policy:  # a variant's add to those that the task needs
         settings["policy_kwargs"] = case.policy["policy_kwargs"] | settings["policy_kwargs"]
-    model = CAMEO(env=env, **{"target_return": case.task.threshold, "seed": seed, "device": "cpu"} | settings)
+    # On our grids a pit can tie with the threshold, and no route scores in between.
+    target = case.task.threshold and case.task.threshold + 0.5 * case.task.needs_success
+    model = CAMEO(env=env, **{"target_return": target, "seed": seed, "device": "cpu"} | settings)
     model.set_logger(Logger(None, [stopwatch]))
     with patched(variant):
         model.learn(steps, log_interval=1)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
 from sb3_cameo.checks import check_integer
+from sb3_cameo.policies.masks import mask_source_of
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class TabularOracle:
             if self._observation_space != spaces.Discrete(self.n_states):
                 raise ValueError(
                     f"The env's observations are {self._observation_space}, not the states of its table: "
+                    "pass an array with the action for each state"
+                )
+            if mask_source_of(getattr(policy, "policy", policy)) is not None:
+                raise ValueError(
+                    "The policy acts under masks, which the env's table does not hold: "
                     "pass an array with the action for each state"
                 )
             policy = policy.predict(np.arange(self.n_states), deterministic=True)[0]
