@@ -15,6 +15,7 @@ from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rehearsal import dynamics, model_search, replay
 from sb3_cameo.rehearsal.dynamics import MAX_COLUMNS, Dynamics
 from sb3_cameo.rehearsal.imagination import imagine
+from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
 from sb3_cameo.rehearsal.regressor import Regressor, Units
 from sb3_cameo.rehearsal.simulator import Individual, Simulator, farthest, positions_of
 from sb3_cameo.rehearsal.strategy import N_OFFSPRING, Aim, Strategy
@@ -147,6 +148,23 @@ def test_an_observation_that_is_on_or_off_stays_so(world):
     out = np.empty((2, 500), np.float32)
     model.move(np.vstack([model.replay.draw(500).inputs.T, np.ones(500, np.float32)]), out)
     assert set(out[1]) == {0, 1} and len(set(out[0])) > 100
+
+
+def test_a_mirror_image_plays_the_mirrored_episode(world):
+    basis, weights, episodes = world
+    mirror = Mirror(-np.ones(2, np.float32), -np.eye(1, dtype=np.float32))
+    for vector, episode in zip(weights[:10], episodes, strict=False):
+        image = play(basis.actor, mirror.image(basis.actor, vector), -episode.observations[0])
+        assert image.observations == pytest.approx(-episode.observations, abs=1e-5)
+
+
+@pytest.mark.parametrize("offset", [0, 0.3])
+def test_a_mirror_is_likely_only_where_the_env_has_one(world, offset):
+    model = Dynamics(features_of(world[0]), np.random.default_rng(1))
+    model.replay.observe([each._replace(observations=each.observations + np.array([offset, 0])) for each in world[2]])
+    model.train(600)
+    found = [(mirror.signs.tolist(), mirror.turn.tolist()) for mirror in likely_mirrors(model)]
+    assert found == ([] if offset else [([-1, -1], [[-1]])])
 
 
 def test_more_episodes_than_one_pass_holds_keep_their_owners(world):

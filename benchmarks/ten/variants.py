@@ -50,6 +50,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 #: Parts that no argument turns off: the class, its attribute, and what takes its place.
 PATCHES: dict[str, tuple[type, str, Any]] = {
+    "no-mirrors": (Rehearsal, "_images", lambda self, now: []),
     "no-control-variate": (StartEffect, "remove", lambda self, starts, behaviours, mean: behaviours),
     "no-hidden-losses": (Estimates, "hidden_losses", property(lambda self: np.zeros(len(self.count)))),
     "no-hotelling": (Positions, "surplus", lambda self, *pair: self.squared(*pair) - self.radius**2),

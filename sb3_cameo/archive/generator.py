@@ -24,24 +24,24 @@ class GeneratorSettings:
     :param jitter: Noise on every weight, relative to its size and to the spread, so that no draw is a copy
     :param spread: The least and the most of the way to its neighbours that a draw may go
     :param fails_one_in: The spread settles where one probe in this many clearly fails
-    :param allowed: If more probes of unverified centres fail than this share, their draws fall as the square of it
+    :param allowed: If more episodes from unverified centres miss the level, their draws fall as the square of that
     :param episodes: Those of one probe
     :param n_probes: A new fit takes the place of the old once it has had this many, or half of the old one's
     :param refit_growth: It is fitted again once the steps have grown by this factor
-    :param steering: The share of probes that try an unverified centre, whatever the fit. The rate leaves them out.
+    :param steering: The share of probes that only give an unverified centre one episode. The rate leaves them out.
     """
 
     capacity: tuple[int, int] = (1024, 2**20)
     proven: int = 8
     rank: int = 4
     jitter: float = 0.02
-    spread: tuple[float, float] = (0.1, 0.6)
-    fails_one_in: int = 16
-    allowed: float = 0.05
+    spread: tuple[float, float] = (0.1, 0.4)
+    fails_one_in: int = 32
+    allowed: float = 0.06
     episodes: int = 4
     n_probes: int = 16
     refit_growth: float = 1.2
-    steering: float = 0.4
+    steering: float = 0.8
 
 
 class Generated(list[BasePolicy]):
@@ -120,11 +120,11 @@ class Fit:
 
 
 class Probe(NamedTuple):
-    """A draw to try, the fit whose rate it counts for, and whether its centre is unverified."""
+    """A draw to try, its number of episodes, and the fit whose rate it counts for unless it only steers."""
 
     player: Player
+    size: int
     fit: Fit | None
-    unverified: bool
 
 
 @dataclass
@@ -132,7 +132,7 @@ class Generator:
     """
     Collects good policies, fits a mixture to them now and then, and learns from probes how far to trust it.
 
-    :param tally: The probes of unverified centres that failed, and all of them. Both fade.
+    :param tally: The steering probes that missed the level, and all of them. Both fade.
     :param fit: The one that users draw from
     """
 
@@ -170,23 +170,20 @@ class Generator:
             self._next = self._fitted(now, steps)
         fit = self._next or fit
         n_steering = rng.binomial(n, self.settings.steering * (len(fit.centres) > fit.n_members))
-        rows = [*fit.choose(rng, n_steering, 1).tolist(), *fit.choose(rng, n - n_steering).tolist()]
-        return [
-            Probe(fit.draw_from(rng, row), fit if index >= n_steering else None, row >= fit.n_members)
-            for index, row in enumerate(rows)
-        ]
+        steering = [Probe(fit.draw_from(rng, row), 1, None) for row in fit.choose(rng, n_steering, 1).tolist()]
+        return steering + [Probe(player, self.settings.episodes, fit) for player in fit.draw(rng, n - n_steering)]
 
     def observe(self, probe: Probe, values: np.ndarray, level: float) -> None:
         """Learn from the episodes of one probe."""
         settings, success = self.settings, bool(values.mean() >= level)
-        if probe.unverified:
-            self.tally = self.tally * (1 - 1 / (8 * settings.n_probes)) + (not success, 1)
+        if probe.fit is None:
+            self.tally = self.tally * (1 - 1 / (16 * settings.n_probes)) + (not success, 1)
+            return
         plausible = values.mean() + values.std(ddof=1) / np.sqrt(len(values)) >= level
         self.spread = float(
             np.clip(self.spread * 0.7 ** (-1 / settings.fails_one_in if plausible else 1), *settings.spread)
         )
-        if probe.fit is not None:
-            probe.fit.successes = np.append(probe.fit.successes, success)
+        probe.fit.successes = np.append(probe.fit.successes, success)
         if self._next and self.fit and len(self._next.successes) >= min(settings.n_probes, len(self.fit.successes) / 2):
             self.fit, self._next = self._next, None
 

@@ -9,6 +9,7 @@ from sb3_cameo.archive.generator import Centre
 from sb3_cameo.archive.verdicts import Verdicts
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.rehearsal.dynamics import Dynamics
+from sb3_cameo.rehearsal.mirrors import Mirror, likely_mirrors
 from sb3_cameo.rehearsal.model_search import ModelSearch, Objective
 from sb3_cameo.rehearsal.simulator import Individual, Simulator, farthest, positions_of
 from sb3_cameo.rehearsal.strategy import Aim
@@ -49,6 +50,7 @@ class Rehearsal(Emitter):
     """
     Evolves policies on a learned model, and runs those that solve on it or are climbing.
 
+    After each training, the best policy's image in each likely mirror is run too. If it solves, that mirror is used.
     The model is not saved.
     """
 
@@ -76,13 +78,14 @@ class Rehearsal(Emitter):
         self.model_search = ModelSearch(self.simulator, setup.basis.variants, self.rng)
         #: The recent share of its policies that did as forecast.
         self.trust = 0.5
-        self._fitted_at = 0
+        self._fitted_at = self._mirrored = 0
         self._allowance = 0.0
         self.interrupt()
 
     def interrupt(self) -> None:
-        # The least that each trial should return.
+        # The least that each trial should return, and the mirrors that are being tried.
         self._forecasts: dict[Trial, float] = {}
+        self._mirrors: dict[Trial, Mirror] = {}
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:
         self.model.replay.observe([episode for trial in trials for episode in trial.whole_episodes])
@@ -97,7 +100,10 @@ class Rehearsal(Emitter):
     def tell(self, trials: Sequence[Trial], status: Status) -> None:
         for trial in trials:
             gained = trial.episodes[0].total_reward
-            self.trust += ((gained >= self._forecasts.pop(trial, np.inf)) - self.trust) / 16
+            if (mirror := self._mirrors.pop(trial, None)) is None:
+                self.trust += ((gained >= self._forecasts.pop(trial, np.inf)) - self.trust) / 16
+            elif status.now is not None and gained >= status.now.level:
+                self.model_search.mirrors.append(mirror)
 
     def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
         if (now := status.now) is None or self.model.replay.horizon > self.settings.max_horizon or not self._fit():
@@ -112,7 +118,7 @@ class Rehearsal(Emitter):
             individual.tried = True
             trials.append(trial := Trial(individual.weights))
             self._forecasts[trial] = individual.mean - individual.spread - slack
-        return trials
+        return trials + (self._images(now) if level < np.inf else [])
 
     def suggest(self, status: Status) -> Sequence[Centre]:
         if self.trust <= self.settings.trust[1]:
@@ -148,3 +154,14 @@ class Rehearsal(Emitter):
     def _climbers(self, level: float) -> list[Individual]:
         bests = [strategy.best for strategy in self.model_search.strategies if strategy.aim is not Aim.SPREAD]
         return [best for best in bests if best is not None and not best.tried and best.worth < level]
+
+    def _images(self, now: Verdicts) -> list[Trial]:
+        actor = self.setup.actor
+        good = [now.candidates[row] for row in now.good if now.candidates[row].actor is actor]
+        # A mirror acts on observations, which shared layers would hide from the sampled ones.
+        if self._mirrored == self.model.version or not good or actor.has_trunk:
+            return []
+        self._mirrored, weights = self.model.version, max(good, key=lambda each: len(each.returns)).evidence.weights
+        trials = {Trial(mirror.image(actor, weights)): mirror for mirror in likely_mirrors(self.model)}
+        self._mirrors |= trials
+        return list(trials)

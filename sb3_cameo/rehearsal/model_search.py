@@ -7,12 +7,15 @@ import numpy as np
 
 from sb3_cameo.archive.behaviour import crowding, squared_distances
 from sb3_cameo.policies.basis import Basis
+from sb3_cameo.rehearsal.mirrors import Mirror
 from sb3_cameo.rehearsal.simulator import Individual, Simulator, farthest, positions_of, squared_gaps
 from sb3_cameo.rehearsal.strategy import Aim, Strategy
 
 N_STRATEGIES = 6
 # A generation evaluates the strategies and the most unusual children that solve: this many, on this many episodes.
 N_FINALISTS, N_EPISODES = 36, 10
+# Where there are mirrors, this many of the finalists are images of solvers.
+N_IMAGES = 6
 # Most solvers kept, and how close one may be to a better one.
 MAX_SOLVERS, SOLVER_RADIUS = 600, 0.04
 # A strategy spreads for about this many generations, from the least crowded of this many solvers.
@@ -61,6 +64,8 @@ class ModelSearch:
         #: The best come first.
         self.solvers: list[Individual] = []
         self.strategies: list[Strategy] = []
+        #: Each comes once for every time that it held in the real env.
+        self.mirrors: list[Mirror] = []
         self._dead_ends: list[Individual] = []
         self._spreading_step, self._finds, self._turn = 0.3, 1.0, 0
 
@@ -76,6 +81,8 @@ class ModelSearch:
 
         able = returns >= level
         chosen = offspring[able][farthest(behaviours[able] / scale, known, N_FINALISTS - len(strategies))]
+        if images := self._images(scale):
+            chosen = np.vstack([chosen[: -len(images)], images])
         weights = np.vstack([*(strategy.basis.to_weights(strategy.position) for strategy in strategies), chosen])
         usual = np.array([strategy.usual for strategy in strategies] + [level] * len(chosen))
         finalists = self.simulator.evaluate(weights, usual, N_EPISODES)
@@ -85,6 +92,16 @@ class ModelSearch:
             solvers = [individual for individual in finalists if individual.worth >= level]
             self._finds += (len(farthest(positions_of(solvers, scale), known, 4, 2 * SOLVER_RADIUS)) - self._finds) / 8
             self.solvers = _thinned([each for each in self.solvers if each.worth >= level] + solvers, scale)
+
+    def _images(self, scale: np.ndarray) -> list[np.ndarray]:
+        """The weights of mirror images of some solvers that lie far apart."""
+        if not (self.mirrors and self.solvers):
+            return []
+        points, rng = positions_of(self.solvers, scale), self.rng
+        originals = [self.solvers[row] for row in farthest(points, points[:0], N_IMAGES, 0, rng.random(len(points)))]
+        mirrors = [self.mirrors[index] for index in rng.integers(len(self.mirrors), size=len(originals))]
+        actor = self.simulator.actor
+        return [mirror.image(actor, solver.weights) for mirror, solver in zip(mirrors, originals, strict=True)]
 
     def _recruit(self, objective: Objective, known: np.ndarray) -> list[Strategy]:
         """Replace the strategies that have ended, and make room for those that should spread."""

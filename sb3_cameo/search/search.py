@@ -259,9 +259,8 @@ class Search:
         if name == PROBES:
             if len(plan.now.members) < min(plan.n_policies, 3):
                 return []
-            size = self.generator.settings.episodes
-            probes = self.generator.probes(self.rng, plan.now, self.progress.steps, max(1, n_episodes // size))
-            return [ProbeTrial(each.player.weights, size, each.player.actor, probe=each) for each in probes]
+            probes = self.generator.probes(self.rng, plan.now, self.progress.steps, max(1, n_episodes // 2))
+            return [ProbeTrial(each.player.weights, each.size, each.player.actor, probe=each) for each in probes]
         climbing = not (status.spreading_share and status.progress.settled())
         looks = {
             TESTS: plan.tests(),
