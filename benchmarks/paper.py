@@ -38,8 +38,9 @@ VARIANTS: dict[str, Callable[..., dict[str, Any]]] = {
 }
 PUBLISHED = ("Algorithm 1", "Algorithm 2")
 #: The number of seeds of each task and sampler.
-ROWS = {(name, "Algorithm 1"): 10 for name in SIZES} | {(name, "Algorithm 2"): 10 for name in GRIDS}
-ROWS |= {("Cliff", variant): 3 for variant in VARIANTS if variant not in PUBLISHED}
+ROWS = {(name, "Algorithm 1"): 10 if name in CONTROL else 3 for name in SIZES}
+ROWS |= {(name, "Algorithm 2"): 10 for name in GRIDS}
+ROWS |= {("Cliff", variant): 2 for variant in VARIANTS if variant not in PUBLISHED}
 Run = dict[str, np.ndarray]
 
 

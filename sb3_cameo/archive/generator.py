@@ -26,7 +26,7 @@ class GeneratorSettings:
     :param fails_one_in: The spread settles where one probe in this many clearly fails
     :param allowed: If more episodes from unverified centres miss the level, their draws fall as the square of that
     :param episodes: Those of one probe
-    :param n_probes: A new fit takes the place of the old once it has had this many, or half of the old one's
+    :param n_probes: A new fit takes the place of the old once it has had this many, or as many as the old one
     :param refit_growth: It is fitted again once the steps have grown by this factor
     :param steering: The share of probes that only give an unverified centre one episode. The rate leaves them out.
     """
@@ -40,8 +40,8 @@ class GeneratorSettings:
     allowed: float = 0.06
     episodes: int = 4
     n_probes: int = 16
-    refit_growth: float = 1.2
-    steering: float = 0.8
+    refit_growth: float = 1.3
+    steering: float = 0.7
 
 
 class Generated(list[BasePolicy]):
@@ -184,7 +184,7 @@ class Generator:
             np.clip(self.spread * 0.7 ** (-1 / settings.fails_one_in if plausible else 1), *settings.spread)
         )
         probe.fit.successes = np.append(probe.fit.successes, success)
-        if self._next and self.fit and len(self._next.successes) >= min(settings.n_probes, len(self.fit.successes) / 2):
+        if self._next and self.fit and len(self._next.successes) >= min(settings.n_probes, len(self.fit.successes)):
             self.fit, self._next = self._next, None
 
     def most_different(self, now: Verdicts, n: int) -> list[Centre]:
