@@ -22,12 +22,10 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks import zoo
-from benchmarks.scoring import count_distinct, score, shortest_routes_found
+from benchmarks.scoring import score, shortest_routes_found
 from benchmarks.tasks import TASKS
 from sb3_cameo import CAMEO
 from sb3_cameo.rollouts.normalization import with_frozen_copy
-
-N_GENERATED = 40
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,6 @@ class Case:
 
     :param budget: Env steps. With a budget the task's threshold is the target; without one, CAMEO is given neither.
     :param source: The algorithm and budget of a trained model to start from
-    :param generate: Whether to score unverified generated policies too
     :param most_scored: Where scoring is slow, only so many policies are scored, from the start of the list
     :param against_ppo: Whether to add the CPU time of Zoo-tuned PPO to its one solving policy
     """
@@ -49,15 +46,14 @@ class Case:
     n_seeds: int = 5
     settings: dict[str, Any] = field(default_factory=dict)
     source: tuple[str, int] | None = None
-    generate: bool = False
     most_scored: int | None = None
     against_ppo: bool = False
 
 
 SUITES = {
     "main": [
-        Case("CartPole-v1", "CartPole-v1", generate=True),
-        Case("Acrobot-v1", "Acrobot-v1", generate=True),
+        Case("CartPole-v1", "CartPole-v1"),
+        Case("Acrobot-v1", "Acrobot-v1"),
         Case("CliffWalking-v1", "CliffWalking-v1"),
         Case("CliffWalking-v1, 100-step limit", "CliffWalking-v1-100"),
         Case("Cliff", "Cliff"),
@@ -115,14 +111,6 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         row["threshold"] = task.threshold
     if case.task == "Gridworld":
         row["shortest_routes"], row["out_of"] = shortest_routes_found(result, task)
-    if case.generate:
-        generated = model.generate_policies(N_GENERATED, verify=False)
-        new = score(generated, task)
-        solving = [b for s in (result, new) for b, solves in zip(s.behaviours, s.solves, strict=True) if solves]
-        row["generated_solving"], row["generated_precision"] = new.solving / N_GENERATED, new.precision
-        row["generated_reported"] = generated.success_rate
-        row["generated_new"] = count_distinct(solving, task) - result.distinct
-        model.save(path_of(case, seed).with_suffix(".zip"))
     return row
 
 

@@ -84,12 +84,12 @@ CASES = {
         Case("cartpole-native-256-long", "CartPole-v1", native, 256, 10, "cartpole-dummy-64", length=10),
         Case("lander-dummy-16", "LunarLander-v3", dummy, 16, 0.85),
         Case("hopper-dummy-16", "Hopper-v5", dummy, 16, 0.85),
-        Case("acrobot-envpool-256", "Acrobot-v1", envpool, 256, 0.5),
-        Case("acrobot-envpool-256-long", "Acrobot-v1", envpool, 256, 0.5, length=5),
+        Case("acrobot-envpool-256", "Acrobot-v1", envpool, 256, 0.6),
+        Case("acrobot-envpool-256-long", "Acrobot-v1", envpool, 256, 0.6, length=5),
         Case("acrobot-workers-1", "Acrobot-v1", None, 1),
-        Case("acrobot-workers-2", "Acrobot-v1", None, 2, 1.7, "acrobot-workers-1"),
+        Case("acrobot-workers-2", "Acrobot-v1", None, 2, 1.8, "acrobot-workers-1"),
         Case("hopper-workers-1", "Hopper-v5", None, 1),
-        Case("hopper-workers-2", "Hopper-v5", None, 2, 1.7, "hopper-workers-1"),
+        Case("hopper-workers-2", "Hopper-v5", None, 2, 1.8, "hopper-workers-1"),
     )
 }
 
