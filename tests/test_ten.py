@@ -24,6 +24,7 @@ LIBRARIES = {"v5": "mujoco", "MiniGrid": "minigrid", "highway": "highway_env"}
 @pytest.fixture(autouse=True)
 def small(tmp_path, monkeypatch):
     monkeypatch.setattr(zoo, "CACHE", tmp_path)
+    monkeypatch.setattr(runs, "BASELINES", tmp_path / "baselines")
     monkeypatch.setitem(CASES, NAME, Case(SHORT, 30000, 256))
 
 

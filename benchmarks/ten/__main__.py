@@ -1,5 +1,6 @@
 """
-Score CAMEO's ``sample_policies(10)`` beside PPO's seeds. Each run is cached under ``benchmarks/cache/ten``.
+Score CAMEO's ``sample_policies(10)`` beside PPO's seeds. Runs are cached under ``benchmarks/cache/ten``, and PPO's
+in ``benchmarks/ten/baselines``.
 
     python -m benchmarks.ten CartPole-v1 DoorKey-5x5          # CAMEO, with three seeds and each task's budget
     python -m benchmarks.ten hard --seeds 0 --fresh           # a group of tasks, replacing what is cached

@@ -18,6 +18,8 @@ from benchmarks.ten.spread import halves
 from benchmarks.version import SOURCE
 
 PPO, SEEDS = "ppo", (0, 1, 2)
+#: PPO's records take hours to make, and do not depend on this package, so they are kept with the source.
+BASELINES = Path(__file__).with_name("baselines")
 Record = dict[str, Any]
 
 
@@ -33,7 +35,7 @@ def observe(policy: PolicyPredictor, task: Task, vec_normalize: VecNormalize | N
 
 
 def folder() -> Path:
-    """Where runs are kept."""
+    """Where CAMEO's runs are kept."""
     return zoo.CACHE / "ten"
 
 
@@ -56,7 +58,9 @@ class Run:
     @property
     def path(self) -> Path:
         """The run's file."""
-        return folder() / f"{self.method}_{self.task}_{self.steps}_seed{self.seed}.json"
+        return (
+            BASELINES if self.method == PPO else folder()
+        ) / f"{self.method}_{self.task}_{self.steps}_seed{self.seed}.json"
 
     def result(self, fresh: bool = False) -> Record:
         """
@@ -108,5 +112,5 @@ def baseline(name: str) -> list[Record]:
 
 def cached() -> dict[Run, Record]:
     """Every finished run's record."""
-    records = (json.loads(path.read_text()) for path in folder().glob("*.json"))
+    records = (json.loads(path.read_text()) for place in (folder(), BASELINES) for path in place.glob("*.json"))
     return {Run(**record["run"]): record for record in records}

@@ -78,7 +78,9 @@ class SoftmaxChains(Chains):
         for step in steps:
             paths = [episode.path for episode in step.episodes]
             starts = np.cumsum([0, *(len(path.rewards) for path in paths[:-1])])
-            step.evidence = Stored(**vars(step.evidence) | {"path": Transitions.join(paths), "starts": starts})
+            found, path = step.evidence, Transitions.join(paths)
+            assert found is not None
+            step.evidence = Stored(found.uid, found.weights, found.outcomes, found.behaviour, path, starts)
         if steps:
             super().tell(steps, status)
 
