@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from torch import nn
 from sb3_cameo import CAMEO
 from sb3_cameo.rollouts import Job, horizon
 from sb3_cameo.rollouts.workers import team
+from sb3_cameo.rollouts.workers.hosts import ProcessHost, WorkerDied
 from sb3_cameo.search.progress import Progress
 from tests.envs import CUES, LENGTH, Cue, Faulty, Match, learn_until, set_size, solve, solves_cue, weights
 from tests.test_callbacks import Recorder
@@ -32,6 +34,20 @@ from tests.workers import Tally, check_learning_and_faults, running, steps_taken
 
 def test_processes_learn_and_survive_faults(tmp_path):
     check_learning_and_faults(tmp_path)
+
+
+def test_a_death_in_the_middle_of_a_reply_is_noticed():
+    class HalfAReply:
+        def __reduce__(self):
+            # It announces 1,000 bytes, sends three, and dies.
+            pipe = "next(x for x in __import__('gc').get_objects() if type(x).__name__ == 'Connection')"
+            return exec, (f"import os; os.write({pipe}.fileno(), (1000).to_bytes(4) + b'abc'); os._exit(1)",)
+
+    host = ProcessHost()
+    with pytest.raises(WorkerDied) as caught:
+        host.receive(host.send(pickle.dumps(HalfAReply())), timeout=120)
+    host.kill()
+    assert "during message" in str(caught.value.__cause__)
 
 
 SCRIPT = """

@@ -1,14 +1,13 @@
 """Where a worker lives: in a process on this machine, or in a Ray actor."""
 
-import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import sys
-import threading
-import time
 from abc import ABC, abstractmethod
 from concurrent import futures
-from functools import cache
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 from sb3_cameo.rollouts.workers.worker import Worker
@@ -40,33 +39,40 @@ class Host(ABC):
 
 class ProcessHost(Host):
     """
-    A loky executor of one process. A pool of several would lose them all when one dies.
+    A loky process, which is a new interpreter, as with spawn, but does not run the user's script again.
 
-    loky starts a new interpreter, as spawn does, but does not run the user's script again.
+    Each end of its pipe is held by one process alone, so a death shows even in the middle of a message. An executor
+    would wait for the rest for ever.
     """
 
     def __init__(self) -> None:
-        import loky
+        from loky.backend.process import LokyProcess
+        from loky.backend.utils import kill_process_tree
 
-        # Ctrl-C reaches the whole process group, and is the main process's to handle.
-        ignore = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        self._executor = loky.ProcessPoolExecutor(1, context=loky.backend.get_context("loky"), env=ONE_THREAD, **ignore)
+        self._pipe, other_end = multiprocessing.Pipe()
+        process = LokyProcess(target=_serve, args=(other_end,), env=ONE_THREAD)
+        process.start()
+        other_end.close()
+        # It also runs at the program's end, which would otherwise wait for the process.
+        self._kill = multiprocessing.util.Finalize(self, kill_process_tree, (process,), exitpriority=0)
+        # A full pipe blocks its writer, so each direction has a thread.
+        self._sender, self._reader = futures.ThreadPoolExecutor(1), futures.ThreadPoolExecutor(1)
 
     def send(self, message: bytes) -> futures.Future:
-        try:
-            return self._executor.submit(_serve, os.getpid(), message)
-        except futures.BrokenExecutor as error:
-            (receipt := futures.Future[bytes]()).set_exception(error)
-            return receipt
+        self._sender.submit(self._pipe.send_bytes, message)
+        return self._reader.submit(self._pipe.recv_bytes)
 
     def receive(self, receipt: futures.Future, timeout: float | None = None) -> bytes:
         try:
             return receipt.result(timeout)
-        except (futures.BrokenExecutor, TimeoutError) as error:
-            raise WorkerDied(str(error)) from error
+        except (EOFError, OSError) as error:
+            raise WorkerDied("Its process has ended, or does not answer.") from error
 
     def kill(self) -> None:
-        self._executor.shutdown(kill_workers=True)
+        self._kill()
+        self._sender.shutdown(cancel_futures=True)
+        self._reader.shutdown(cancel_futures=True)
+        self._pipe.close()
 
 
 class RayHost(Host):
@@ -116,22 +122,16 @@ def check_room(n_workers: int) -> None:
         )
 
 
-def _serve(parent: int, message: bytes) -> bytes:
-    return _resident(parent).serve(message)
-
-
-@cache
-def _resident(parent: int) -> Worker:
-    """This process's worker. The process ends with its parent, even if that is killed outright."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    # Windows keeps a dead parent's id, and its virtual environments put a launcher in between.
+def _serve(pipe: Connection) -> None:
+    """Answer messages until the main process has gone."""
+    # Ctrl-C reaches the whole process group, and is the main process's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # An env's own subprocesses must not hold the pipe open, and do not know loky's start method.
     if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
-    # An env's own subprocesses would inherit loky's start method, which they do not know.
+        os.set_inheritable(pipe.fileno(), False)
+        os.register_at_fork(after_in_child=pipe.close)
     multiprocessing.set_start_method(None, force=True)
-    return Worker()
+    worker = Worker()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send_bytes(worker.serve(pipe.recv_bytes()))

@@ -227,8 +227,7 @@ class WorkerPool(Runner):
         self._turns.append(slot)
         assert slot.host is not None
         try:
-            if (reply := slot.host.receive(receipt)) == NOTHING:
-                raise WorkerDied("Its process was replaced, because its memory kept growing.")
+            reply = slot.host.receive(receipt)
         except WorkerDied as error:
             self._replace(slot, error)
             return []
