@@ -58,7 +58,7 @@ class Simulation:
             changed = self._look(plan.urgent(set()), size, busy)
             changed |= self._look(plan.tests(), TESTS * size, busy, nominate=True)
             changed |= self._look(plan.pilots(self.rng, climbing=not len(now.good)), PILOTS * size, busy)
-            changed |= self._look(plan.audits(self.rng), AUDITS * size, busy)
+            changed |= self._look(plan.audits(self.rng, 1), AUDITS * size, busy)
             if changed:
                 archive.forget_episodes()
         archive.offer([self._find() for _ in range(int(FINDING * size))])

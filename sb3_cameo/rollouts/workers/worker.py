@@ -110,7 +110,7 @@ class Worker:
         try:
             if task.start is not None:
                 self._runner = _start(pickle.loads(task.start[0]), task.start[1], task.horizon)
-            if (runner := self._runner) is None:
+            if (runner := self._runner) is None:  # its start has failed, and it has said so
                 return NOTHING
             if task.summarise is not None:
                 self._summarise = pickle.loads(task.summarise)
