@@ -1,5 +1,5 @@
 """
-Compare the chains' draws with densities that can be computed, and print the tables of docs/exactness.md.
+Compare the chains' draws with densities that can be computed, and print the tables.
 
     python -m benchmarks.exactness draws      # total variation from f, with controls that must fail
     python -m benchmarks.exactness bootstrap  # what the bootstrap's screen saves at a fixed temperature
