@@ -27,6 +27,8 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 CONTROL, GRIDS = ("CartPole-v1", "Acrobot-v1"), ("Gridworld", "Cliff")
 #: Iterations, and episodes for each estimate: fewer where they are long.
 SIZES = {"CartPole-v1": (200, 4), "Acrobot-v1": (300, 2), "Gridworld": (1000, 20), "Cliff": (3000, 20)}
+#: Iterations that fail at once are nearly free, so a chain goes on until it has had this many steps too.
+LEAST_STEPS = {"CartPole-v1": 1_000_000}
 #: Each sampler's arguments, given ``n_episodes``.
 VARIANTS: dict[str, Callable[..., dict[str, Any]]] = {
     "Algorithm 1": presets.algorithm_1,
@@ -44,10 +46,14 @@ ROWS |= {("Cliff", variant): 2 for variant in VARIANTS if variant not in PUBLISH
 Run = dict[str, np.ndarray]
 
 
-def iterate(model: CAMEO, n_iterations: int, chunk: int = 5000) -> CAMEO:
-    """Learn until every chain has made at least ``n_iterations``."""
+def iterate(model: CAMEO, n_iterations: int, n_steps: int, chunk: int = 5000) -> CAMEO:
+    """Learn until every chain has made at least ``n_iterations``, and there have been ``n_steps``."""
     with warnings.catch_warnings(action="ignore"):
-        while (chains := model._search.chains) is None or min(chains.trace.iterations) < n_iterations:
+        while (
+            (chains := model._search.chains) is None
+            or min(chains.trace.iterations) < n_iterations
+            or model.num_timesteps < n_steps
+        ):
             model.learn(chunk, log_interval=None, reset_num_timesteps=False)
     return model
 
@@ -78,7 +84,8 @@ def runs(task_name: str, variant: str) -> list[Run]:
 
 def run_preset(task: Task, arguments: dict[str, Any], n_iterations: int, seed: int) -> dict[str, Any]:
     """Run a sampler, and return its trace and the score of its draws."""
-    model = iterate(CAMEO("MlpPolicy", task.make(disable_env_checker=True), seed=seed, **arguments), n_iterations)
+    model = CAMEO("MlpPolicy", task.make(disable_env_checker=True), seed=seed, **arguments)
+    iterate(model, n_iterations, LEAST_STEPS.get(task.name, 0))
     trace = diagnostics.trace(model, include_burn_in=True)
     accepted = trace.positions[0, np.diff(trace.accepted[0], prepend=0) > 0]
     directions = accepted / np.linalg.norm(accepted, axis=1, keepdims=True)
@@ -151,7 +158,7 @@ def _curves(name: str, task_names: tuple[str, ...], variant: str, quantities: di
     def draw(axes: Any, row: int, column: int) -> None:
         key, label = list(quantities.items())[column]
         for item in runs(task_names[row], variant)[:5]:
-            axes.plot(item[key][: SIZES[task_names[row]][0]], linewidth=0.6, alpha=0.8)
+            axes.plot(item[key], linewidth=0.6, alpha=0.8)
         axes.set(title=f"{task_names[row]}, {variant}", xlabel="iteration", ylabel=label)
         if key == "error":
             axes.set(yscale="log")
