@@ -295,6 +295,8 @@ class CAMEO(BaseAlgorithm):
             if self._collector.runner is None:
                 self._collector.start(self._search, self.n_workers)
             self._collector.watch(has_callbacks)
+            final = reset_num_timesteps and not open_ended and self.target_return is None
+            self._search.progress.expect(budget if final else np.inf)
             callback.on_training_start(locals(), globals())
             self.stop_reason = self._loop(callback, log_interval, open_ended)
             self._pause(resuming=not reset_num_timesteps)

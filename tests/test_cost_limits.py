@@ -103,3 +103,10 @@ def test_a_bad_limit_is_refused(limit):
 def test_a_limit_is_on_a_sum():
     with pytest.raises(ValueError, match="bounds the sum of 'smoke'"):
         CAMEO("MlpPolicy", Burn(), cost_limit={"smoke": 1}, measures={"smoke": "max"})
+
+
+@pytest.mark.filterwarnings("error::sb3_cameo.UnsolvedWarning")
+def test_the_envs_own_threshold_is_not_expected_under_a_limit():
+    env = gym.make(gym.envs.registration.EnvSpec("Burn-v0", Burn, reward_threshold=1.9))
+    model = CAMEO("MlpPolicy", env, cost_limit=0.25, seed=0).learn(6000)
+    assert 1 < model.records(1)[0].mean_return <= 1.5

@@ -13,6 +13,7 @@ from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.rollouts.features import Features
+from sb3_cameo.search.progress import Progress
 
 
 def episode(observations, actions, rewards, ending=Ending.TERMINATED):
@@ -58,3 +59,13 @@ def test_nearly_linear_policies_are_linear_and_keep_to_their_basis():
         bends.append(np.abs(np.diff(actor.outputs(weights, inputs), 2, axis=1)).mean())
     assert bends[1] < bends[0] / 10
     assert len(Basis.unit(Actor(MlpPolicy(spaces.Discrete(3), spaces.Discrete(2)))).variants) == 1
+
+
+def test_the_end_of_a_budget_counts_as_settled_though_the_return_still_rises():
+    progress = Progress(steps=1000)
+    progress.expect(10_000)
+    for steps, settled in ((7000, False), (9000, True)):
+        progress.steps = progress.improved_at = steps
+        assert progress.settled() == settled
+    progress.expect(np.inf)
+    assert not progress.settled()

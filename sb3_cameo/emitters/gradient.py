@@ -200,7 +200,7 @@ class GradientEmitter(Emitter):
         """Give an episode its two rewards, and add it to the batch."""
         episode, owner, lagrangian = trial.episodes[0].episode, trial.owner, self.lagrangian
         costs, rewards = lagrangian.costs(episode), np.zeros((len(episode.rewards), 2))
-        lagrangian.observe(costs.sum(0), trial.noise is not None)
+        lagrangian.observe(costs, trial.noise is not None)
         rewards[:, 0] = episode.rewards - costs @ lagrangian.prices
         if cost_weight := self.setup.settings.utility.cost_weight:
             rewards[:, 0] -= cost_weight * episode.step_costs

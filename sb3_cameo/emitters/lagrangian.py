@@ -16,19 +16,20 @@ class LagrangianSettings:
     A price's unit is the range of the returns for the cost's ``Limits.units``, which is also that of its error.
 
     :param proportional: How much an error of one adds to the log of a price while it lasts
-    :param integral: How much it adds for good, in each update
+    :param integral: How much it adds for good, in each update. Policies take many to respond, and more would overshoot.
     :param bounds: The least, the first and the highest price
     :param room: The share of the return to spare that is spent on keeping below a limit, since margin shortens a test
     :param margin: The least and the most by which to keep below it
-    :param memory: The episodes without noise over which their difference from the others is averaged
+    :param memory: The episodes without noise over which their difference from the others is averaged, or the steps if
+        those come first. A stale difference would wind the price up.
     """
 
     proportional: float = 1.0
-    integral: float = 0.3
+    integral: float = 0.1
     bounds: tuple[float, float, float] = (0.003, 0.1, 100.0)
     room: float = 0.4
     margin: tuple[float, float] = (0.01, 0.25)
-    memory: int = 16
+    memory: tuple[int, int] = (16, 2000)
 
 
 class Lagrangian:
@@ -51,12 +52,13 @@ class Lagrangian:
         ]
         return np.reshape(steps, (len(steps), len(episode.rewards))).T
 
-    def observe(self, totals: np.ndarray, noisy: bool) -> None:
-        """Note an episode's costs."""
+    def observe(self, costs: np.ndarray, noisy: bool) -> None:
+        """Note the costs of an episode's steps."""
+        totals, (n_episodes, n_steps) = costs.sum(0), self.settings.memory
         if noisy:
             self._batch.append(totals)
         elif self._usual is not None:
-            self._calm += (totals - self._usual - self._calm) / self.settings.memory
+            self._calm += (totals - self._usual - self._calm) * np.clip(len(costs) / n_steps, 1 / n_episodes, 0.5)
 
     def update(self, limits: Limits, spare: float) -> None:
         """Set the prices, when policies may give up ``spare`` of their return."""

@@ -14,6 +14,8 @@ GOOD_SET, CHEAP = 400, 5000
 PATIENCE, PATIENCE_IF_UNSOLVED = 150_000, 2_000_000
 # The best return counts as settled once it has stood for this many steps, and for this share of the run.
 SETTLED_STEPS, SETTLED_SHARE = 2000, 0.25
+# Without a target, this last share of a budget goes to the set.
+CLOSING_SHARE = 0.3
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Progress:
     :param grew_at: When the set, or the evidence for it, last grew
     :param evidence: The most that distinct nominees have had between them, in whole units
     :param surplus: How much less than ``CHEAP`` steps the latest members have cost
+    :param closing_at: When the end of the budget is near
     """
 
     steps: int = 0
@@ -34,6 +37,7 @@ class Progress:
     grew_at: int = 0
     evidence: int = 0
     surplus: float = 0.0
+    closing_at: float = np.inf
 
     def advance(self, n_steps: int) -> None:
         """Count env steps."""
@@ -49,9 +53,14 @@ class Progress:
         if n_new > 0 or evidence > self.evidence:
             self.grew_at, self.evidence = self.steps, evidence
 
+    def expect(self, budget: float) -> None:
+        """Note the steps that are left. The last of them count as settled, or a rising return would leave no set."""
+        self.closing_at = self.steps + (1 - CLOSING_SHARE) * budget
+
     def settled(self) -> bool:
-        """Whether the best return has stopped rising."""
-        return self.steps - self.improved_at >= max(SETTLED_STEPS, SETTLED_SHARE * self.steps)
+        """Whether the best return has stopped rising, or there is no more time to wait for that."""
+        stood = self.steps - self.improved_at >= max(SETTLED_STEPS, SETTLED_SHARE * self.steps)
+        return stood or self.steps >= self.closing_at
 
     def reason_to_stop(self, since: int, solved: bool, n_members: int, n_wanted: int) -> str | None:
         """

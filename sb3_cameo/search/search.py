@@ -109,7 +109,9 @@ class Search:
         """How the search stands, once the warm-up is over."""
         if self.archive is None:
             return None
-        return Status(self.archive, self.progress, self.baseline.returns, self.threshold, self._width)
+        # The env's own threshold may be out of reach under limits.
+        threshold = None if self.settings.limits else self.threshold
+        return Status(self.archive, self.progress, self.baseline.returns, threshold, self._width)
 
     @property
     def chains(self) -> Chains | None:
@@ -198,7 +200,9 @@ class Search:
         if self.archive is not None:
             self.archive.forget_episodes()
         self.baseline, self.generator = Baseline(), Generator()
-        self.progress = Progress(steps=self.progress.steps, improved_at=self.progress.steps)
+        self.progress = Progress(
+            steps=(steps := self.progress.steps), improved_at=steps, closing_at=self.progress.closing_at
+        )
         for account in self.scheduler.accounts.values():
             account.scores = account.scores[:0]
         self.doubt_scores()
