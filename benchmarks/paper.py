@@ -158,10 +158,11 @@ def _curves(name: str, task_names: tuple[str, ...], variant: str, quantities: di
     def draw(axes: Any, row: int, column: int) -> None:
         key, label = list(quantities.items())[column]
         for item in runs(task_names[row], variant)[:5]:
-            axes.plot(item[key], linewidth=0.6, alpha=0.8)
+            window = len(item[key]) // 20
+            axes.plot(np.convolve(item[key], np.ones(window) / window, "valid"), linewidth=0.9, alpha=0.8)
         axes.set(title=f"{task_names[row]}, {variant}", xlabel="iteration", ylabel=label)
         if key == "error":
-            axes.set(yscale="log")
+            axes.set(yscale="log", ylim=(1e-3, 3))
 
     _panels(name, len(task_names), len(quantities), 4.6, draw)
 
