@@ -46,7 +46,7 @@ ROWS |= {("Cliff", variant): 2 for variant in VARIANTS if variant not in PUBLISH
 Run = dict[str, np.ndarray]
 
 
-def iterate(model: CAMEO, n_iterations: int, n_steps: int, chunk: int = 5000) -> CAMEO:
+def iterate(model: CAMEO, n_iterations: int, n_steps: int, chunk: int = 5000) -> None:
     """Learn until every chain has made at least ``n_iterations``, and there have been ``n_steps``."""
     with warnings.catch_warnings(action="ignore"):
         while (
@@ -55,7 +55,6 @@ def iterate(model: CAMEO, n_iterations: int, n_steps: int, chunk: int = 5000) ->
             or model.num_timesteps < n_steps
         ):
             model.learn(chunk, log_interval=None, reset_num_timesteps=False)
-    return model
 
 
 def cached(path: Path, compute: Callable[[], dict[str, Any]]) -> Run:

@@ -58,9 +58,8 @@ class Run:
     @property
     def path(self) -> Path:
         """The run's file."""
-        return (
-            BASELINES if self.method == PPO else folder()
-        ) / f"{self.method}_{self.task}_{self.steps}_seed{self.seed}.json"
+        place = BASELINES if self.method == PPO else folder()
+        return place / f"{self.method}_{self.task}_{self.steps}_seed{self.seed}.json"
 
     def result(self, fresh: bool = False) -> Record:
         """
