@@ -17,6 +17,7 @@ from sb3_cameo.emitters import (
     AdaptiveChains,
     GradientEmitter,
     OffPolicyEmitter,
+    Planner,
     Rehearsal,
     SubspaceChains,
 )
@@ -40,6 +41,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-off-policy": _swap(OffPolicyEmitter),
     "no-subspace": _swap(SubspaceChains),
     "no-rehearsal": _swap(Rehearsal),
+    "no-planner": _swap(Planner),
     "with-local-move": {"moves": [CrankNicolson(), LocalMove(), GuidedMove()]},
     "no-guided-move": {"moves": [CrankNicolson()]},
     "no-push": _gradient(push=0, island_push=0),

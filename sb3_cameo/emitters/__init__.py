@@ -5,6 +5,7 @@ from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.chains import Chains
 from sb3_cameo.emitters.gradient import GradientEmitter
 from sb3_cameo.emitters.off_policy import OffPolicyEmitter
+from sb3_cameo.emitters.planner import Planner
 from sb3_cameo.emitters.rehearsal import Rehearsal
 from sb3_cameo.emitters.softmax import SoftmaxChains
 from sb3_cameo.emitters.subspace import SubspaceChains
@@ -16,6 +17,7 @@ DEFAULT_EMITTERS: tuple[type[Emitter], ...] = (
     OffPolicyEmitter,
     SubspaceChains,
     Rehearsal,
+    Planner,
 )
 __all__ = [
     "DEFAULT_EMITTERS",
@@ -24,6 +26,7 @@ __all__ = [
     "Emitter",
     "GradientEmitter",
     "OffPolicyEmitter",
+    "Planner",
     "Rehearsal",
     "Setup",
     "SoftmaxChains",

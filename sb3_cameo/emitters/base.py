@@ -13,10 +13,14 @@ from sb3_cameo.archive.generator import Centre
 from sb3_cameo.curiosity import Curiosity
 from sb3_cameo.policies.actor import Actor
 from sb3_cameo.policies.basis import Basis
+from sb3_cameo.policies.layouts import reshaped
 from sb3_cameo.rollouts.features import Features
 from sb3_cameo.search.settings import Settings
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
+
+# The hidden layers of SB3's PPO.
+WIDE = (64, 64)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ class Setup:
     def features(self) -> Features:
         """The shared view of observations and actions."""
         return self.behaviours.features
+
+    def wide_actor(self) -> Actor:
+        """A new layout for gradients to train whole. It is wider, unless the user has chosen the hidden layers."""
+        return Actor(reshaped(self.actor.policy, list(WIDE) if self.any_width else None))
 
 
 class Emitter(ABC):

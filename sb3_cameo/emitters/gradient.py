@@ -14,7 +14,6 @@ from sb3_cameo.emitters.lagrangian import Lagrangian
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.emitters.ppo import PPO, PPOSettings, Rollout
 from sb3_cameo.policies.actor import Actor
-from sb3_cameo.policies.layouts import reshaped
 from sb3_cameo.rollouts import Ending, Episode
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
@@ -25,7 +24,6 @@ NUMBERS = ("calm", "n_steps", "longest", "terminates", "n_islands", "n_found", "
 @dataclass(frozen=True)
 class GradientSettings:
     """
-    :param net_arch: The hidden layers, unless the user has chosen them: those of SB3's PPO
     :param max_size: The most policies. There are ``n_policies``, up to this.
     :param batch: The least and the most steps in an update. Small ones start faster, and large ones end higher.
     :param batch_share: Between those, an update has this share of the steps so far
@@ -49,7 +47,6 @@ class GradientSettings:
     :param memory: The steps over which a policy's behaviour is averaged, since random starts make an episode's noisy
     """
 
-    net_arch: tuple[int, ...] = (64, 64)
     max_size: int = 16
     batch: tuple[int, int] = (512, 4096)
     batch_share: float = 1 / 40
@@ -103,7 +100,7 @@ class GradientEmitter(Emitter):
     def _start(self, size: int) -> None:
         """Begin a new island: a population that owes nothing to those before it."""
         setup, settings = self.setup, self.settings
-        actor = Actor(reshaped(setup.actor.policy, list(settings.net_arch) if setup.any_width else None))
+        actor = setup.wide_actor()
         self.population = population = Population(
             actor, size, int(self.rng.integers(2**31)), settings.scatter * (setup.trained is None)
         )
@@ -139,7 +136,7 @@ class GradientEmitter(Emitter):
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
-        return all(layer.linear.bias is not None for layer in setup.actor.layers)
+        return Population.suits(setup.actor)
 
     def _export(self) -> None:
         noise = self.population.log_scale.detach().exp().cpu().numpy()

@@ -55,6 +55,11 @@ class Population(nn.Module):
         self.register_buffer("count", th.zeros(()))
         self.to(actor.policy.device)
 
+    @staticmethod
+    def suits(actor: Actor) -> bool:
+        """Whether every dense layer of a layout has a bias."""
+        return all(layer.linear.bias is not None for layer in actor.layers)
+
     @property
     def standardises(self) -> bool:
         """Whether inputs go straight to the dense layers, as numbers with units."""
@@ -86,9 +91,12 @@ class Population(nn.Module):
             return tensor
         return ((tensor - self.mean) / self.variance.sqrt()).float().clamp(-MAX_INPUT, MAX_INPUT)
 
-    def forward(self, inputs: th.Tensor, owners: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The outputs and the two values, where row ``i`` is seen by the policy that ``owners[i]`` marks with a 1."""
-        features = self.actor.embed(inputs.numpy()) if self.actor.embeds else inputs
+    def features(self, inputs: th.Tensor) -> th.Tensor:
+        """What the dense layers see of prepared inputs."""
+        return self.actor.embed(inputs.numpy()) if self.actor.embeds else inputs
+
+    def act(self, features: th.Tensor, owners: th.Tensor) -> th.Tensor:
+        """The outputs, where row ``i`` is seen by the policy that ``owners[i]`` marks with a 1."""
         outputs, layers = features, zip(self.weights, self.shared, self.own, strict=True)
         for module in self.actor.modules:
             if isinstance(module, nn.Linear):
@@ -96,6 +104,11 @@ class Population(nn.Module):
                 outputs = _affine(outputs, weight, th.addmm(shared, owners, own))
             else:
                 outputs = module(outputs)
+        return outputs
+
+    def forward(self, inputs: th.Tensor, owners: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The outputs and the two values."""
+        outputs = self.act(features := self.features(inputs), owners)
         (weight, *weights), (bias, *biases) = self.critic_weights, self.critic_biases
         values = _affine(features, weight, th.addmm(bias, owners, self.critic_own))
         for weight, bias in zip(weights, biases, strict=True):

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_cameo.rollouts import Ending, Episode
+from sb3_cameo.guidance.counts import Counts
+from sb3_cameo.rollouts import Episode
 from sb3_cameo.rollouts.features import Features
 
 GAMMA = 0.99
 SWEEPS = 30
-# Distinct (state, action, next state) triples remembered.
-MAX_EDGES = 2**17
 # Env steps between plans, for each thousand edges.
 STEPS_PER_PLAN = 1000
 
@@ -29,8 +28,7 @@ class TableCritic:
     def __init__(self, features: Features, hopeful: bool):
         assert features.n_states is not None and features.n_actions is not None
         self.features, self.shape = features, (features.n_states, features.n_actions)
-        # Each edge's code, then its count and its sum of rewards. One more state stands for the end of an episode.
-        self._edges: tuple[np.ndarray, np.ndarray] = (np.zeros(0, np.int64), np.zeros((2, 0)))
+        self._counts = Counts(features.n_states, features)
         self.hopeful = hopeful
         #: Whether any action has led to more than one state.
         self.noisy = False
@@ -40,46 +38,24 @@ class TableCritic:
         #: Values when each untried action is taken to be as good as the best outcome seen.
         self.hopeful_values = np.zeros(self.shape)
 
-    @property
-    def n_edges(self) -> int:
-        """The distinct transitions counted."""
-        return len(self._edges[0])
-
     def observe(self, episodes: Sequence[Episode]) -> None:
         self._unplanned += episodes
         self._unplanned_steps += sum(len(episode.rewards) for episode in episodes)
-        if self._unplanned_steps > STEPS_PER_PLAN * max(1, self.n_edges / 1000):
+        if self._unplanned_steps > STEPS_PER_PLAN * max(1, len(self._counts) / 1000):
             episodes, self._unplanned, self._unplanned_steps = self._unplanned, [], 0
-            self._count(episodes)
+            self._counts.add(episodes)
             self._plan(SWEEPS)
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"codes": self._edges[0], "sums": self._edges[1]}
+        return self._counts.get_state()
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
-        self._edges = state["codes"], state["sums"]
-        if len(state["codes"]):
+        self._counts.set_state(state)
+        if len(self._counts):
             self._plan(10 * SWEEPS)
 
-    def _count(self, episodes: Sequence[Episode]) -> None:
-        n_states, n_actions = self.shape
-        states = np.concatenate([episode.observations[:-1] for episode in episodes]).astype(np.int64)
-        actions = self.features.action_indices(np.concatenate([episode.actions for episode in episodes]))
-        following = np.concatenate([episode.observations[1:] for episode in episodes]).astype(np.int64)
-        lengths = np.array([len(episode.rewards) for episode in episodes])
-        ends = lengths.cumsum() - 1
-        following[ends[[episode.ending == Ending.TERMINATED for episode in episodes]]] = n_states
-        rewards = np.concatenate([episode.rewards for episode in episodes])
-        codes = np.concatenate([self._edges[0], (states * n_actions + actions) * (n_states + 1) + following])
-        codes, edges = np.unique(codes, return_inverse=True)
-        columns = np.concatenate([self._edges[1], [np.ones(len(rewards)), rewards]], 1)
-        sums = np.array([np.bincount(edges, column) for column in columns])
-        kept = np.sort(np.argsort(-sums[0])[:MAX_EDGES]) if len(codes) > MAX_EDGES else slice(None)
-        self._edges = codes[kept], sums[:, kept]
-
     def _plan(self, sweeps: int) -> None:
-        codes, (counts, rewards) = self._edges
-        pairs, following = np.divmod(codes, self.shape[0] + 1)
+        pairs, following, counts, rewards = self._counts.edges
         size = self.values.size
         visits = np.bincount(pairs, counts, size).astype(float)
         chances, means = counts / visits[pairs], np.bincount(pairs, rewards, size) / np.maximum(visits, 1)

@@ -378,7 +378,8 @@ class Search:
         if (now := self.verdicts) is None or not 0 < len(now.members) < self.settings.n_policies or account == USER:
             return True
         # Where starts vary, it takes hundreds of episodes to see that a policy is a copy, and its actions show it now.
-        return not any(now.candidates[row].would_play(trial.episodes[0].episode) for row in now.members.tolist())
+        members = (now.candidates[row] for row in now.members.tolist())
+        return not any(all(map(member.would_play, trial.whole_episodes)) for member in members)
 
     def _candidate(self, archive: Archive, source: str, trial: Trial) -> Candidate:
         evidence, utility = trial.evidence, self.settings.utility
