@@ -38,8 +38,9 @@ class GradientSettings:
         most this many. That takes out their jitter, as a decaying step size would if the horizon were known.
     :param lag: While none is good enough, the share of the gap by which a policy may trail the best and be pushed
     :param horizon: The least and the most that 1 / (1 - gamma) may be
-    :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
-        second is for an env that terminates, where a fall or a goal has to be seen coming.
+    :param horizon_share: Between those, it is this share of the time limit, since looking further adds noise. The
+        second is for an env that terminates, where a fall or a goal has to be seen coming. Until an episode reaches
+        the limit it is the most, or short episodes would make a short-sighted policy, which keeps them short.
     :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
     :param pull: How far, in an update, a policy that trails by twice the lag moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
@@ -170,7 +171,8 @@ class GradientEmitter(Emitter):
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:
         episodes = [episode for trial in trials for episode in trial.episodes]
-        self.longest = max(self.longest, *(episode.length for episode in episodes))
+        timed_out = (episode for episode in episodes if episode.ending in (Ending.TRUNCATED, Ending.CAPPED))
+        self.longest = max([self.longest, *(episode.length for episode in timed_out)])
         self.terminates |= any(episode.ending == Ending.TERMINATED for episode in episodes)
 
     def tell(self, trials: Sequence[Any], status: Status) -> None:
@@ -183,7 +185,8 @@ class GradientEmitter(Emitter):
             trained = self.setup.trained is not None
             if not trained:
                 self.population.track(np.concatenate([rollout.episode.observations for rollout in rollouts]))
-            horizon = np.clip(self.settings.horizon_share[self.terminates] * self.longest, *self.settings.horizon)
+            limit = self.longest or np.inf
+            horizon = np.clip(self.settings.horizon_share[self.terminates] * limit, *self.settings.horizon)
             self.ppo.update(
                 rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
             )

@@ -12,7 +12,7 @@ from sb3_cameo.archive.behaviour import moments_scale, squared_distances
 from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.guidance.counts import Counts
-from sb3_cameo.guidance.strong_plans import Table, expected_visits, strong_plan
+from sb3_cameo.guidance.strong_plans import Plan, strong_plan
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
@@ -22,24 +22,23 @@ class PlannerSettings:
     """
     :param max_states: The most observations in the table, and ``max_size`` the most numbers. It gives up beyond them.
     :param trial: After this many steps, it also gives up if over half of them showed a new observation
-    :param covered: The least share of starts that a plan must serve
     :param n_plans: Plans are drawn this many at a time, and the one least like those that did well is run
     :param skew: The range of the power of a uniform number that makes a cost. A few large costs make long detours.
     :param interval: The env steps between runs, for each state of the plan. They grow with each run.
-    :param n_episodes: Those of a run. Plans that differ may agree from some starts.
+    :param n_episodes: Those of a run without noise, and with it, which tries the actions beside the plan. While the
+        task is unsolved, it is the other way round.
     :param max_updates: The most that one imitation takes
     """
 
     max_states: int = 2**14
     max_size: int = 2**22
     trial: int = 4000
-    covered: float = 0.95
     n_plans: int = 24
     skew: tuple[float, float] = (2, 16)
     interval: int = 8
-    n_episodes: int = 8
+    n_episodes: tuple[int, int] = (8, 3)
     max_updates: int = 300
-    learning_rate: float = 5e-3
+    learning_rate: float = 8e-3
 
 
 class Planner(Emitter):
@@ -102,39 +101,43 @@ class Planner(Emitter):
         return np.frombuffer(b"".join(self._numbers), np.float32).reshape(-1, self.setup.actor.n_inputs)
 
     def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
-        if self.given_up or self.n_seen < max(self._due_at, self.settings.trial) or not status.spreading_share:
+        if self.given_up or self.n_seen < max(self._due_at, self.settings.trial):
             return []
         self._count()
-        n, inputs, edges = len(self._numbers), self._inputs, self._counts.edges
-        table = Table(edges._replace(following=edges.following.clip(max=n)), n, self._counts.n_actions)
-        self.n_runs += 1
         self._due_at = int(1.1 * self.n_seen)
-        if not (plans := self._plans(table, status.spare)):
+        if not (plans := self._plans(status)):
             return []
-        features = self.setup.features.observations(inputs)
-        forecasts = np.array([_moments(features, visits) for _, visits in plans])
-        known = np.array(self._known or [forecasts.mean(0)])
-        scale = moments_scale(known)
+        features = self.setup.features.observations(inputs := self._inputs)
+        forecasts = np.array([_moments(features, plan.visits) for plan in plans])
+        scale = moments_scale(known := np.array(self._known or [forecasts.mean(0)]))
         pick = int(squared_distances(forecasts / scale, known / scale).min(1).argmax())
-        plan, visits = plans[pick]
-        states = np.flatnonzero((visits > 0) & (plan >= 0))
+        states = np.flatnonzero((plans[pick].visits > 0) & (plans[pick].actions >= 0))
+        self.n_runs += 1
         self._due_at = self.n_seen + int(self.settings.interval * len(states) * (1 + self.n_runs / 16))
-        actor, weights = self._imitate(inputs, states, plan[states]).export()
-        self._forecasts[trial := Trial(weights[0], self.settings.n_episodes, actor)] = forecasts[pick]
-        return [trial]
+        actor, (weights,) = self._imitate(inputs, states, plans[pick].actions[states]).export()
+        n_plain, n_noisy = self.settings.n_episodes[:: 1 if status.spreading_share else -1]
+        self._forecasts[trial := Trial(weights, n_plain, actor)] = forecasts[pick]
+        noise = np.ones(self._counts.n_actions, np.float32)
+        return [trial, *(Trial(weights, actor=actor, noise=noise) for _ in range(n_noisy))]
 
-    def _plans(self, table: Table, spare: float) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Plans under random costs of up to the return that can be spared, each with its visits."""
-        settings, size, plans = self.settings, table.n_states * table.n_actions, []
-        starts = self._starts[: table.n_states] / self._starts.sum()
+    def _plans(self, status: Status) -> list[Plan]:
+        """Plans under random costs of up to the return that can be spared, if they beat random play."""
+        settings, archive, edges = self.settings, status.archive, self._counts.edges
+        if status.now is None or not archive.experience.floor < archive.experience.ceiling:
+            return []
+        shape, floor = (len(self._numbers), self._counts.n_actions), archive.experience.floor
+        starts = self._starts[: shape[0]] / self._starts.sum()
+        spare = status.spare or archive.tolerance * (archive.experience.ceiling - floor)
         # An action that has seldom been tried may have outcomes that are still unknown.
-        doubts = 1 / 4 / np.bincount(table.edges.pairs, table.edges.counts, size).clip(1)
-        for skew in self.rng.uniform(*settings.skew, settings.n_plans):
-            plan = strong_plan(table, spare * (self.rng.random(size) ** skew + doubts))
-            if starts[plan >= 0].sum() < settings.covered:
-                break
-            plans.append((plan, expected_visits(table, plan, starts)))
-        return plans
+        doubts = 1 / 4 / np.bincount(edges.pairs, edges.counts, shape[0] * shape[1]).reshape(shape).clip(1)
+        plans: list[tuple[float, Plan]] = []
+        for skew in self.rng.uniform(*settings.skew, settings.n_plans if status.spreading_share else 1):
+            plan = strong_plan(edges, starts, spare * (self.rng.random(shape) ** skew + doubts), spare / 32)
+            if (worth := plan.gained + floor * plan.visits[plan.actions < 0].sum()) <= archive.random.mean and not plans:
+                return []
+            plans.append((worth, plan))
+        best = max(worth for worth, _ in plans)
+        return [plan for worth, plan in plans if worth >= best - spare / 2]
 
     def _imitate(self, inputs: np.ndarray, states: np.ndarray, actions: np.ndarray) -> Population:
         """Train the student until it takes these actions in these states, with a margin."""

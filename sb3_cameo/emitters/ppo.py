@@ -21,9 +21,11 @@ class PPOSettings:
 
     :param n_epochs: With ``n_minibatches``, few and large, since a torch call costs more than its arithmetic
     :param learning_rate: The largest. The horizon is unknown, so the step size follows ``target_kl`` in its place.
+    :param extractor_rate: The largest for a features extractor, whose rectifiers die while the critic alone moves it
     :param ent_coef: For a choice, where it keeps a sparse reward findable, and for a Box, whose noise would otherwise
         fade before a gait is found
     :param saturation: The outputs beyond which squashing hides the noise, and the weight of a penalty on them
+    :param max_weight: The most that a step counts for, if it was less likely when it was taken than it is now
     :param refresh: Epochs between estimates of the advantages, which improve with the critic
     :param critic_first: Updates of the critic alone, before a trained policy is changed
     """
@@ -34,10 +36,12 @@ class PPOSettings:
     n_minibatches: int = 8
     min_minibatch: int = 128
     learning_rate: float = 3e-3
+    extractor_rate: float = 7e-4
     target_kl: float = 0.04
     max_grad_norm: float = 1.0
     ent_coef: tuple[float, float] = (0.005, 0.02)
     saturation: tuple[float, float] = (2.0, 0.1)
+    max_weight: float = 3.0
     refresh: int = 2
     critic_first: int = 4
 
@@ -62,7 +66,12 @@ class Rollout(NamedTuple):
 
 
 class PPO:
-    """Trains a population. The two advantages are standardised apart, so neither reward's unit matters."""
+    """
+    Trains a population. The two advantages are standardised apart, so neither reward's unit matters.
+
+    Episodes that run at once come from policies that are several updates old. So the clipping is around the present
+    policy, and importance weights make up the difference (decoupled PPO: Hilton et al., 2022).
+    """
 
     def __init__(self, population: Population, settings: PPOSettings, rng: np.random.Generator):
         self.population, self.settings, self.rng = population, settings, rng
@@ -75,7 +84,8 @@ class PPO:
     def optimizer(self) -> th.optim.Adam:
         """Made when first needed, since that takes torch a second."""
         named = dict(self.population.named_parameters())
-        groups = [[value for name, value in named.items() if name.startswith("critic") == part] for part in (0, 1)]
+        parts = {name: 1 if name.startswith("critic") else 2 * name.startswith("extractor") for name in named}
+        groups = [[value for name, value in named.items() if parts[name] == part] for part in range(3)]
         return th.optim.Adam([{"params": group} for group in groups], self.settings.learning_rate, eps=1e-5, fused=True)
 
     def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False) -> None:
@@ -92,7 +102,7 @@ class PPO:
             parts = zip(inputs.split(1024), owners.split(1024), strict=True)
             values = np.split(th.cat([population(*part)[1] for part in parts]).cpu().numpy(), ends[:-1])
             advantages, targets = self._advantages(rollouts, values, gamma, rate)
-            return tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
+            return weights * tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
 
         def tensor(array: np.ndarray) -> th.Tensor:
             return th.as_tensor(array, dtype=th.float32 if array.dtype.kind == "f" else None, device=device)
@@ -103,10 +113,17 @@ class PPO:
         outputs, masks = tensor(np.concatenate([each.outputs for each in rollouts])), []
         if rollouts[0].episode.masks is not None:
             masks = [tensor(np.concatenate([each.episode.masks for each in rollouts]))]
-        old = self.likelihood.log_prob(outputs, log_scales, samples, *masks)[0]
+        acting = self.likelihood.log_prob(outputs, log_scales, samples, *masks)[0]
+        with th.no_grad():
+            parts = zip(inputs[acted].split(1024), owners[acted].split(1024), strict=True)
+            outputs = th.cat([population.act(population.features(rows), marks) for rows, marks in parts])
+            old = self.likelihood.log_prob(outputs, population.log_scale, samples, *masks)[0]
+        weights = (old - acting).exp().clamp(max=settings.max_weight)
         fixed = (inputs[acted], owners[acted], samples, old, *masks)
         n_minibatches = int(np.clip(len(acted) // settings.min_minibatch, 1, settings.n_minibatches))
-        self.optimizer.param_groups[0]["lr"] = 0 if critic_only else self.learning_rate
+        dense, _, extractor = self.optimizer.param_groups
+        dense["lr"] = 0 if critic_only else self.learning_rate
+        extractor["lr"] = min(dense["lr"], settings.extractor_rate)
         divergences = []
         with th.enable_grad():
             for epoch in range(settings.n_epochs):
@@ -118,7 +135,6 @@ class PPO:
                 if divergences[-1] - divergences[0] > 3 * settings.target_kl:
                     break
         if not critic_only and len(divergences) > 1:
-            # Episodes may come from an earlier policy, which the first epoch shows.
             moved = max(divergences[-1] - divergences[0] / 2, 1e-9) * settings.n_epochs / len(divergences)
             change = np.clip((settings.target_kl / moved) ** 0.25, 0.6, 1.2)
             self.learning_rate = float(np.clip(self.learning_rate * change, 1e-6, settings.learning_rate))
@@ -156,7 +172,7 @@ class PPO:
         self.value_units = np.array([centre, scale])
 
     def _step(self, *batch: th.Tensor) -> float:
-        """One step of the optimiser. Returns how far the policies have moved from those that acted."""
+        """One step of the optimiser. Returns how far the policies have moved in this update."""
         (advantages, targets, inputs, owners, samples, old, *masks), settings = batch, self.settings
         outputs, values = self.population(inputs, owners)
         log_probs, entropy = self.likelihood.log_prob(outputs, self.population.log_scale, samples, *masks)
@@ -168,7 +184,8 @@ class PPO:
             gain = gain - settings.saturation[1] * self.likelihood.excess(outputs, settings.saturation[0])
         self.optimizer.zero_grad()
         (th.nn.functional.mse_loss(values, targets) - gain).backward()
-        th.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True)
+        dense, _, extractor = self.optimizer.param_groups
+        th.nn.utils.clip_grad_norm_(dense["params"] + extractor["params"], settings.max_grad_norm, foreach=True)
         self.optimizer.step()
         return float((ratios.detach() - 1 - log_ratios.detach()).mean())
 
