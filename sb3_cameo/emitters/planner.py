@@ -130,14 +130,14 @@ class Planner(Emitter):
         spare = status.spare or archive.tolerance * (archive.experience.ceiling - floor)
         # An action that has seldom been tried may have outcomes that are still unknown.
         doubts = 1 / 4 / np.bincount(edges.pairs, edges.counts, shape[0] * shape[1]).reshape(shape).clip(1)
-        plans: list[tuple[float, Plan]] = []
+        plans: list[Plan] = []
         for skew in self.rng.uniform(*settings.skew, settings.n_plans if status.spreading_share else 1):
-            plan = strong_plan(edges, starts, spare * (self.rng.random(shape) ** skew + doubts), spare / 32)
-            if (worth := plan.gained + floor * plan.visits[plan.actions < 0].sum()) <= archive.random.mean and not plans:
+            costs = spare * (self.rng.random(shape) ** skew + doubts)
+            plans.append(strong_plan(edges, starts, costs, min(floor, 0), spare / 16))
+            if plans[0].worth <= archive.random.mean:
                 return []
-            plans.append((worth, plan))
-        best = max(worth for worth, _ in plans)
-        return [plan for worth, plan in plans if worth >= best - spare / 2]
+        best = max(plan.worth for plan in plans)
+        return [plan for plan in plans if plan.worth >= best - spare / 4]
 
     def _imitate(self, inputs: np.ndarray, states: np.ndarray, actions: np.ndarray) -> Population:
         """Train the student until it takes these actions in these states, with a margin."""
