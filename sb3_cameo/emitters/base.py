@@ -70,7 +70,7 @@ class Emitter(ABC):
     weight = 1.0
     #: How many times its recent gain the scheduler expects it to gain still.
     foresight = 2.0
-    #: Whether learning from a step costs it more CPU than the step. Many envs then go mostly to others that solve.
+    #: Whether learning from a step costs it more CPU than the step. Many envs go mostly to others, unless it leads.
     costly = False
 
     def __init__(self, setup: Setup):

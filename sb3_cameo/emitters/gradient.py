@@ -187,9 +187,8 @@ class GradientEmitter(Emitter):
                 self.population.track(np.concatenate([rollout.episode.observations for rollout in rollouts]))
             limit = self.longest or np.inf
             horizon = np.clip(self.settings.horizon_share[self.terminates] * limit, *self.settings.horizon)
-            self.ppo.update(
-                rollouts, 1 - 1 / horizon, critic_only=trained and self.ppo.n_updates < self.settings.ppo.critic_first
-            )
+            critic_only = trained and self.ppo.n_updates < self.settings.ppo.critic_first
+            self.ppo.update(rollouts, 1 - 1 / horizon, critic_only, haste=status.work_divisor**0.5)
             self._cool(status)
             self._adjust_push(status)
             self.lagrangian.update(status.archive.limits, status.spare)

@@ -88,8 +88,8 @@ class PPO:
         groups = [[value for name, value in named.items() if parts[name] == part] for part in range(3)]
         return th.optim.Adam([{"params": group} for group in groups], self.settings.learning_rate, eps=1e-5, fused=True)
 
-    def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False) -> None:
-        """Learn from a batch of episodes, with this discount."""
+    def update(self, rollouts: Sequence[Rollout], gamma: float, critic_only: bool = False, haste: float = 1) -> None:
+        """Learn from a batch of episodes with this discount, in ``haste`` times fewer epochs than usual."""
         population, settings, device = self.population, self.settings, self.population.mean.device
         lengths = np.array([len(rollout.rewards) for rollout in rollouts])
         ends = (lengths + 1).cumsum()
@@ -124,9 +124,9 @@ class PPO:
         dense, _, extractor = self.optimizer.param_groups
         dense["lr"] = 0 if critic_only else self.learning_rate
         extractor["lr"] = min(dense["lr"], settings.extractor_rate)
-        divergences = []
+        n_epochs, divergences = max(round(settings.n_epochs / haste), 2), []
         with th.enable_grad():
-            for epoch in range(settings.n_epochs):
+            for epoch in range(n_epochs):
                 if epoch % settings.refresh == 0:
                     columns = (*estimate(0 if epoch else max(1 / (1 + self.n_updates), 0.1)), *fixed)
                 order = th.as_tensor(self.rng.permutation(len(acted)))
@@ -135,7 +135,7 @@ class PPO:
                 if divergences[-1] - divergences[0] > 3 * settings.target_kl:
                     break
         if not critic_only and len(divergences) > 1:
-            moved = max(divergences[-1] - divergences[0] / 2, 1e-9) * settings.n_epochs / len(divergences)
+            moved = max(divergences[-1] - divergences[0] / 2, 1e-9) * n_epochs / len(divergences)
             change = np.clip((settings.target_kl / moved) ** 0.25, 0.6, 1.2)
             self.learning_rate = float(np.clip(self.learning_rate * change, 1e-6, settings.learning_rate))
         self.n_updates += 1

@@ -106,7 +106,7 @@ class Rehearsal(Emitter):
                 self.model_search.mirrors.append(mirror)
 
     def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
-        if (now := status.now) is None or self.model.replay.horizon > self.settings.max_horizon or not self._fit():
+        if (now := status.now) is None or self.model.replay.horizon > self.settings.max_horizon or not self._fit(status):
             return []
         aimed = status.spreading_share or self.setup.settings.target_return is not None
         level, work = now.level if aimed else np.inf, self.simulator.work
@@ -128,12 +128,12 @@ class Rehearsal(Emitter):
             individual.suggested = True
         return [Centre(self.setup.actor, each.weights, each.behaviour.astype(np.float32)) for each in new]
 
-    def _fit(self) -> bool:
+    def _fit(self, status: Status) -> bool:
         """Train the model if that is due, and return whether it has ever been."""
         replay, settings, right = self.model.replay, self.settings, bool(self.trust > self.settings.trust[1])
-        due = max(settings.learning_starts, settings.refit_growth[right] * self._fitted_at)
+        due = max(settings.learning_starts * status.work_divisor, settings.refit_growth[right] * self._fitted_at)
         if replay.informative and replay.n_seen >= due:
-            n_updates = replay.n_seen // settings.steps_per_update
+            n_updates = replay.n_seen // (settings.steps_per_update * status.work_divisor)
             self.model.train(int(np.clip(n_updates, settings.min_updates, settings.max_updates[right])))
             self._fitted_at = replay.n_seen
         return self.model.version > 0

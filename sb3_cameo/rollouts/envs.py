@@ -26,21 +26,29 @@ AnyEnv = gym.Env | VecEnv | VectorEnv | str | Callable[[], Any]
 MONITOR_HISTORY = 10_000
 # EnvPool's way to say that there is no time limit.
 NO_LIMIT = 2**31 - 1
+# An id gets this many envs, which share each forward pass, if one of these packages defines it. Copies of any other
+# env may share a simulator, a port or a robot.
+ID_WIDTH, SELF_CONTAINED = 8, ("gymnasium.envs.", "sb3_cameo.envs.")
 #: How to make more of each VecEnv that came from an id or a factory.
 FACTORIES: WeakKeyDictionary[VecEnv, Callable[[], Any]] = WeakKeyDictionary()
 
 
-def as_vec_env(env: AnyEnv, verbose: int = 0, monitor: bool = True) -> VecEnv:
+def as_vec_env(env: AnyEnv, verbose: int = 0, monitor: bool = True, widen: bool = False) -> VecEnv:
     """
     Make an env if need be, check its spaces, and wrap it as SB3 would.
 
     :param monitor: Whether to give a single env a Monitor
+    :param widen: Whether an id may get several envs
     """
     made: Any = env
     factory = FACTORIES.get(env) if isinstance(env, VecEnv) else None
     if isinstance(env, str):
         made = maybe_make_env(env, verbose)
         factory = partial(gym.make, _portable(made.spec))
+        if widen and type(made.unwrapped).__module__.startswith(SELF_CONTAINED):
+            check_spaces(made.observation_space, made.action_space)
+            copies = [made, *(maybe_make_env(env, 0) for _ in range(ID_WIDTH - 1))]
+            made = DummyVecEnv([partial(BoundedMonitor, copy) for copy in copies])  # type: ignore[arg-type]
     elif callable(env) and not isinstance(env, gym.Env | VecEnv | VectorEnv):
         made, factory = env(), env
         if not isinstance(made, gym.Env | VecEnv | VectorEnv):

@@ -191,11 +191,16 @@ class Scheduler:
         self._credited = distinct
 
     def _cpu_price(self, name: str, status: Status) -> float:
-        """What divides a costly emitter's share where steps are cheap, once a cheaper one has solved the task."""
-        if not self.emitters[name].costly or (now := status.now) is None or not status.at_ease:
+        """What divides a costly emitter's share where steps are cheap, unless the search depends on it."""
+        if not self.emitters[name].costly:
             return 1
-        leaders = (row for source, row in now.estimates.leaders.items() if source != name and row is not None)
-        return status.work_divisor**2 if any(now.estimates.mean[row] >= status.enough for row in leaders) else 1
+        if (now := status.now) is None:
+            return status.work_divisor
+        means = {source: now.estimates.mean[row] for source, row in now.estimates.leaders.items() if row is not None}
+        own, others = means.pop(name, -np.inf), max(means.values(), default=-np.inf)
+        if status.at_ease and others >= status.enough:
+            return status.work_divisor**2
+        return 1 if own > others else status.work_divisor
 
     def _weight(self, name: str, status: Status) -> float:
         weight, foresight = self.emitters[name].weight, self.emitters[name].foresight

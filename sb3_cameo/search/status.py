@@ -52,8 +52,8 @@ class Status:
 
     @property
     def work_divisor(self) -> float:
-        """Many envs make steps cheap, so models get this many times less work for each."""
-        return float(max(1, self.width / MANY_ENVS) ** 0.5)
+        """Many envs make steps cheap, so models get this many times less work for each, and the same for a batch."""
+        return max(1, self.width / MANY_ENVS)
 
     @cached_property
     def enough(self) -> float:
