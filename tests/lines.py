@@ -1,4 +1,4 @@
-"""A deterministic env on which every record can be checked by playing its policy once."""
+"""Deterministic envs on which every record can be checked by playing its policy once."""
 
 import gymnasium as gym
 import numpy as np
@@ -30,6 +30,24 @@ class Line(gym.Env):
     def step(self, action):
         self.x, self.time = self.x + STRIDE * (int(action) - 1), self.time + 1
         return self.observe(), -abs(self.x - 1), False, self.time == STEPS, {"fuel": 1}
+
+
+class Yard(gym.Env):
+    """Cross a square from corner to corner. Each step loses 1, and there are 20 shortest routes."""
+
+    MOVES = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+
+    def __init__(self):
+        self.observation_space, self.action_space = spaces.Box(0, 3, (2,), np.float32), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = np.zeros(2, np.float32), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.time = (self.place + self.MOVES[action]).clip(0, 3).astype(np.float32), self.time + 1
+        return self.place, -1.0, bool((self.place == 3).all()), self.time == 16, {}
 
 
 class Picture(Line):

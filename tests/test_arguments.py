@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -127,3 +128,12 @@ def test_the_same_seed_gives_the_same_policies(n_envs, curiosity):
         return weights(model), [record.n_episodes for record in model.records()]
 
     assert run(1, disturb=False) == run(1, disturb=True) != run(2, disturb=False)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "n_workers", "n_envs"),
+    [("CartPole-v1", 0, 8), ("sb3_cameo/Gridworld-v0", 0, 8), ("CartPole-v1", 2, 1), ("Own-v0", 0, 1)],
+)
+def test_an_id_gets_several_envs_only_where_copies_are_known_to_be_safe(env_id, n_workers, n_envs, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", Cue))
+    assert CAMEO("MlpPolicy", env_id, n_workers=n_workers).n_envs == n_envs

@@ -7,9 +7,9 @@ import pytest
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_cameo import CAMEO, Emitter, Trial
-from sb3_cameo.emitters import DEFAULT_EMITTERS, AdaptiveChains, Chains, OffPolicyEmitter
+from sb3_cameo.emitters import DEFAULT_EMITTERS, AdaptiveChains, Chains, OffPolicyEmitter, Planner
 from tests.envs import Cue, learn_until, set_size, solve
-from tests.lines import Line, check_records
+from tests.lines import Line, Yard, check_records
 from tests.test_saving import arrays, load, to_bytes
 
 
@@ -60,12 +60,17 @@ def watched(kind, asked, told):
     return Watched
 
 
+def env_for(kind):
+    """A plan needs a way to end the episode."""
+    return Yard if kind is Planner else Line
+
+
 def model_of(kind, emitter=None):
     """Those that refine the archive's policies have a second emitter to fill it."""
     alone = kind in (Chains, AdaptiveChains, HillClimber) or kind.name in ("gradient", "off_policy")
     emitters = [emitter or kind] + [HillClimber] * (not alone)
     temperature = 1.0 if kind is Chains else "auto"
-    env = make_vec_env(Line, 3)
+    env = make_vec_env(env_for(kind), 3)
     return CAMEO("MlpPolicy", env, target_return=-9, n_policies=3, temperature=temperature, emitters=emitters, seed=0)
 
 
@@ -78,7 +83,7 @@ def test_an_emitter_keeps_the_contract(kind, monkeypatch):
     model = model_of(kind, watched(kind, asked, told))
     learn_until(model, lambda model: len(told) >= least and set_size(model))
     assert len(set(told)) == len(told) and set(told) <= set(asked) and len(asked) - len(told) <= 70
-    check_records(model, Line())
+    check_records(model, env_for(kind)())
 
     # Another run from the same seed is the same in every number, and so is its copy from a file.
     twin = learn_until(model_of(kind), lambda twin: twin.num_timesteps >= model.num_timesteps)
@@ -87,7 +92,7 @@ def test_an_emitter_keeps_the_contract(kind, monkeypatch):
     np.testing.assert_equal(arrays(to_bytes(load(saved))), arrays(saved))
 
     # Loading with an env casts doubt, and a new call drops the trials under way.
-    check_records(load(saved, make_vec_env(Line, 2)).learn(301).learn(301), Line())
+    check_records(load(saved, make_vec_env(env_for(kind), 2)).learn(301).learn(301), env_for(kind)())
 
 
 def test_a_users_emitter_solves_a_task_alone():

@@ -39,8 +39,9 @@ class GradientSettings:
     :param lag: While none is good enough, the share of the gap by which a policy may trail the best and be pushed
     :param horizon: The least and the most that 1 / (1 - gamma) may be
     :param horizon_share: Between those, it is this share of the time limit, since looking further adds noise. The
-        second is for an env that terminates, where a fall or a goal has to be seen coming. Until an episode reaches
-        the limit it is the most, or short episodes would make a short-sighted policy, which keeps them short.
+        second is for an env that terminates, where a fall or a goal has to be seen coming.
+    :param first_horizon: SB3's, until an episode shows the limit. Going by short episodes would make a short-sighted
+        policy, which keeps them short.
     :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
     :param pull: How far, in an update, a policy that trails by twice the lag moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
@@ -62,6 +63,7 @@ class GradientSettings:
     memory: int = 2000
     horizon: tuple[float, float] = (20, 200)
     horizon_share: tuple[float, float] = (0.1, 0.25)
+    first_horizon: float = 100
     scatter: float = 0.5
     pull: float = 0.05
     grace: int = 25_000
@@ -185,8 +187,8 @@ class GradientEmitter(Emitter):
             trained = self.setup.trained is not None
             if not trained:
                 self.population.track(np.concatenate([rollout.episode.observations for rollout in rollouts]))
-            limit = self.longest or np.inf
-            horizon = np.clip(self.settings.horizon_share[self.terminates] * limit, *self.settings.horizon)
+            horizon = self.settings.horizon_share[self.terminates] * self.longest or self.settings.first_horizon
+            horizon = np.clip(horizon, *self.settings.horizon)
             critic_only = trained and self.ppo.n_updates < self.settings.ppo.critic_first
             self.ppo.update(rollouts, 1 - 1 / horizon, critic_only, haste=status.work_divisor**0.5)
             self._cool(status)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -13,6 +12,7 @@ from sb3_cameo.emitters.base import Emitter, Setup
 from sb3_cameo.emitters.population import Population
 from sb3_cameo.guidance.counts import Counts
 from sb3_cameo.guidance.strong_plans import Plan, strong_plan
+from sb3_cameo.rollouts import Episode
 from sb3_cameo.search.status import Status
 from sb3_cameo.search.trials import Trial
 
@@ -46,6 +46,7 @@ class Planner(Emitter):
     Numbers the observations, plans on everyone's transitions under random costs, and trains a network to follow.
 
     A policy that is sure of its actions tries no detour, so gradients cannot show it another route. A plan can.
+    The table is not saved.
     """
 
     name = "planner"
@@ -67,7 +68,7 @@ class Planner(Emitter):
     def doubt(self) -> None:
         self._numbers: dict[bytes, int] = {}
         self._counts, self._starts = Counts(self._capacity, self.setup.features), np.zeros(self._capacity)
-        self._uncounted: list[Any] = []
+        self._uncounted: list[Episode] = []
         self._known: deque[np.ndarray] = deque(maxlen=4 * self.setup.settings.n_policies)
         self.n_seen = self.n_runs = self._due_at = 0
         self.given_up = False
@@ -162,17 +163,6 @@ class Planner(Emitter):
         for trial in trials:
             if (forecast := self._forecasts.pop(trial, None)) is not None and status.now is not None:
                 self._known += [forecast] * (min(each.total_reward for each in trial.episodes) >= status.now.level)
-
-    def state_dict(self) -> dict[str, Any]:
-        self._count()
-        own = {name: getattr(self, name) for name in ("n_seen", "n_runs", "given_up")}
-        return own | self._counts.get_state() | {"inputs": self._inputs, "starts": self._starts[: len(self._numbers)]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name].item() for name in ("n_seen", "n_runs", "given_up")})
-        self._numbers = {row.tobytes(): number for number, row in enumerate(state["inputs"])}
-        self._starts[: len(self._numbers)] = state["starts"]
-        self._counts.set_state(state)
 
 
 def _moments(features: np.ndarray, visits: np.ndarray) -> np.ndarray:

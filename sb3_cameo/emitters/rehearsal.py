@@ -106,7 +106,11 @@ class Rehearsal(Emitter):
                 self.model_search.mirrors.append(mirror)
 
     def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
-        if (now := status.now) is None or self.model.replay.horizon > self.settings.max_horizon or not self._fit(status):
+        if (
+            (now := status.now) is None
+            or self.model.replay.horizon > self.settings.max_horizon
+            or not self._fit(status)
+        ):
             return []
         aimed = status.spreading_share or self.setup.settings.target_return is not None
         level, work = now.level if aimed else np.inf, self.simulator.work

@@ -34,7 +34,8 @@ class Counts:
         assert features.n_actions is not None
         self.n_states, self.n_actions, self._features = n_states, features.n_actions, features
         # Each edge's code, then its count and its sum of rewards.
-        self._codes, self._sums = np.zeros(0, np.int64), np.zeros((2, 0))
+        self._codes: np.ndarray = np.zeros(0, np.int64)
+        self._sums: np.ndarray = np.zeros((2, 0))
 
     def __len__(self) -> int:
         return len(self._codes)
