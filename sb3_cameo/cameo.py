@@ -72,7 +72,7 @@ class CAMEO(BaseAlgorithm):
 
     :param policy: ``"MlpPolicy"``, ``"LinearPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
     :param env: An env, a ``VecEnv``, a Gymnasium vector env, an id, or a function that makes any such env. The id
-        of one of Gymnasium's own envs, or of this package's, gets eight copies.
+        of one of Gymnasium's own envs, or of this package's, gets eight copies in the default search.
     :param target_return: The mean return that a policy must reach. By default it is relative to the best one found.
     :param tolerance: Without a target, how much of the gap between the best and random policies may be given up
     :param n_policies: How many far-apart policies to verify first, and what an open-ended ``learn()`` waits for
@@ -166,7 +166,8 @@ class CAMEO(BaseAlgorithm):
         )
         self.verbose, self._requested_device = verbose, device
         if env is not None:
-            self.env = as_vec_env(env, verbose, widen=not n_workers)
+            # Workers make their own envs, and a plain chain waits for each episode, so more would stand idle.
+            self.env = as_vec_env(env, verbose, widen=not n_workers and temperature == "auto")
             self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
             self.n_envs, self._vec_normalize_env = self.env.num_envs, unwrap_vec_normalize(self.env)
         if issubclass(self.policy_class, CameoPolicy) and (unused := sorted(UNUSED_KWARGS & set(self.policy_kwargs))):
@@ -560,7 +561,7 @@ class CAMEO(BaseAlgorithm):
 
     @staticmethod
     def _wrap_env(env: AnyEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return as_vec_env(env, verbose, monitor_wrapper, widen=True)
+        return as_vec_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Replace the env. The set is kept, and the next ``learn()`` first checks it on the new env."""

@@ -131,9 +131,15 @@ def test_the_same_seed_gives_the_same_policies(n_envs, curiosity):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "n_workers", "n_envs"),
-    [("CartPole-v1", 0, 8), ("sb3_cameo/Gridworld-v0", 0, 8), ("CartPole-v1", 2, 1), ("Own-v0", 0, 1)],
+    ("env_id", "settings", "n_envs"),
+    [
+        ("CartPole-v1", {}, 8),
+        ("sb3_cameo/Gridworld-v0", {}, 8),
+        ("CartPole-v1", {"n_workers": 2}, 1),
+        ("CartPole-v1", {"temperature": 1.0}, 1),
+        ("Own-v0", {}, 1),
+    ],
 )
-def test_an_id_gets_several_envs_only_where_copies_are_known_to_be_safe(env_id, n_workers, n_envs, monkeypatch):
+def test_an_id_gets_several_envs_only_where_they_are_safe_and_of_use(env_id, settings, n_envs, monkeypatch):
     monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", Cue))
-    assert CAMEO("MlpPolicy", env_id, n_workers=n_workers).n_envs == n_envs
+    assert CAMEO("MlpPolicy", env_id, **settings).n_envs == n_envs

@@ -154,3 +154,12 @@ def test_report(tmp_path, capsys):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="No run"):
         main(["--report", "--holdout"])
+
+
+def test_the_race_gives_the_cost_of_ten_or_says_that_there_are_fewer(capsys):
+    pytest.importorskip("ribs")
+    from benchmarks import race
+
+    race.main(["CliffWalking-v1-100", "--steps", "100"])
+    assert [line.split(": ")[1] for line in capsys.readouterr().out.splitlines()] == ["fewer than ten"] * 2
+    assert 0 < race.cma_mae(race.TASKS["CliffWalking-v1-100"], 0, 3_000_000).steps <= 3_000_000

@@ -16,7 +16,7 @@ def test_a_row_brings_the_one_that_it_is_compared_with(capsys, monkeypatch):
 
 def test_bare_stepping_replays_the_policys_own_episodes():
     env = gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"), 1000)
-    actions, n_steps = speed.record(CAMEO("MlpPolicy", "CartPole-v1", seed=0), env, 1100, 0)
+    actions, n_steps = speed.record(CAMEO("MlpPolicy", gym.make("CartPole-v1"), seed=0), env, 1100, 0)
     played = list(env.length_queue)
     env.length_queue.clear()
     speed.replay(env, actions, 0)

@@ -105,6 +105,13 @@ def make_scheduler(method: str, settings: Settings, n_weights: int, seed: int) -
     return Scheduler(archive, [kind(archive, seed=s, **shared) for s in rng.integers(2**31, size=settings.emitters)])
 
 
+def compile_kernels(method: str, settings: Settings, n_weights: int) -> None:
+    """A first generation makes Numba compile pyribs' kernels, which the peer is not charged for."""
+    scheduler = make_scheduler(method, settings, n_weights, 0)
+    n = len(scheduler.ask())
+    scheduler.tell(np.arange(n) + settings.floor + 1.0, np.zeros((n, len(settings.axes))))
+
+
 def search(scheduler: Scheduler, recheck: Recheck) -> None:
     """Ask, play, tell and re-check, until the player is interrupted."""
     while True:
@@ -123,11 +130,7 @@ def run(method: str, settings: Settings, envs: list[gym.Env], seed: int, recorde
     task = recorder.task
     assert task.threshold is not None
     network = Network(envs[0], settings.hidden, settings.centre, task.scale or 1.0)
-    # A first generation makes Numba compile pyribs' kernels, which the peer is not charged for.
-    rehearsal = make_scheduler(method, settings, network.n_weights, seed)
-    n = len(rehearsal.ask())
-    rehearsal.tell(np.arange(n) + settings.floor + 1.0, np.zeros((n, len(settings.axes))))
-
+    compile_kernels(method, settings, network.n_weights)
     recheck = Recheck(settings, task.threshold, Player(envs, network, settings.describe, recorder.advance, seed))
     recorder.start(lambda: [recorder.judge(policy, policy.weights.tobytes()) for policy in recheck.policies])
     search(make_scheduler(method, settings, network.n_weights, seed), recheck)

@@ -70,7 +70,7 @@ class Planner(Emitter):
         self._counts, self._starts = Counts(self._capacity, self.setup.features), np.zeros(self._capacity)
         self._uncounted: list[Episode] = []
         self._known: deque[np.ndarray] = deque(maxlen=4 * self.setup.settings.n_policies)
-        self.n_seen = self.n_runs = self._due_at = 0
+        self.n_seen = self.n_runs = self._due_at = self._counted_at = 0
         self.given_up = False
         self.interrupt()
 
@@ -89,12 +89,12 @@ class Planner(Emitter):
                 return
             self._starts[states[0]] += 1
             self._uncounted.append(episode._replace(observations=states))
-        if len(self._uncounted) > 256:
+        if self.n_seen - self._counted_at > max(len(self._counts) / 4, 1000):
             self._count()
 
     def _count(self) -> None:
         if episodes := self._uncounted:
-            self._uncounted = []
+            self._uncounted, self._counted_at = [], self.n_seen
             self._counts.add(episodes)
 
     @property
