@@ -28,13 +28,14 @@ def test_our_monitor_forgets_old_episodes(monkeypatch):
 
 
 def test_learning_holds_little_memory():
-    model = CAMEO("MlpPolicy", Cue(length=100), seed=0).learn(5000)
+    model, held = CAMEO("MlpPolicy", Cue(length=100), seed=0).learn(5000), []
     tracemalloc.start()
     try:
-        model.learn(10_000, reset_num_timesteps=False)
-        gc.collect()
-        held, _ = tracemalloc.get_traced_memory()
+        for _ in range(2):
+            model.learn(10_000, reset_num_timesteps=False)
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    # A coarse guard, at 100 bytes a step. benchmarks/memory.py measures long runs.
-    assert held < 1_000_000
+    # A coarse guard, at 50 bytes a step, after a call in which the fixed buffers are replaced.
+    assert held[0] < 2_000_000 and held[1] - held[0] < 500_000
