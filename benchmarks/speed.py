@@ -41,7 +41,8 @@ def plain(env_id: str, _: int, seed: int) -> gym.Env:
 
 
 def dummy(env_id: str, n_envs: int, seed: int) -> VecEnv:
-    return make_vec_env(env_id, n_envs, seed)
+    """Given an id, ``make_vec_env`` would turn rendering on."""
+    return make_vec_env(lambda: gym.make(env_id), n_envs, seed)
 
 
 def native(env_id: str, n_envs: int, seed: int) -> gym.vector.VectorEnv:

@@ -142,4 +142,5 @@ def test_the_same_seed_gives_the_same_policies(n_envs, curiosity):
 )
 def test_an_id_gets_several_envs_only_where_they_are_safe_and_of_use(env_id, settings, n_envs, monkeypatch):
     monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", Cue))
-    assert CAMEO("MlpPolicy", env_id, **settings).n_envs == n_envs
+    model = CAMEO("MlpPolicy", env_id, **settings)
+    assert model.n_envs == n_envs and model.env.render_mode is None

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
@@ -43,11 +43,12 @@ def as_vec_env(env: AnyEnv, verbose: int = 0, monitor: bool = True, widen: bool 
     made: Any = env
     factory = FACTORIES.get(env) if isinstance(env, VecEnv) else None
     if isinstance(env, str):
-        made = maybe_make_env(env, verbose)
+        # SB3 would turn rendering on, which makes LunarLander simulate its exhaust and step four times slower.
+        made = gym.make(env)
         factory = partial(gym.make, _portable(made.spec))
         if widen and type(made.unwrapped).__module__.startswith(SELF_CONTAINED):
             check_spaces(made.observation_space, made.action_space)
-            copies = [made, *(maybe_make_env(env, 0) for _ in range(ID_WIDTH - 1))]
+            copies = [made, *(factory() for _ in range(ID_WIDTH - 1))]
             made = DummyVecEnv([partial(BoundedMonitor, copy) for copy in copies])  # type: ignore[arg-type]
     elif callable(env) and not isinstance(env, gym.Env | VecEnv | VectorEnv):
         made, factory = env(), env
