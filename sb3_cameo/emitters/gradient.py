@@ -38,10 +38,8 @@ class GradientSettings:
         most this many. That takes out their jitter, as a decaying step size would if the horizon were known.
     :param lag: While none is good enough, the share of the gap by which a policy may trail the best and be pushed
     :param horizon: The least and the most that 1 / (1 - gamma) may be
-    :param horizon_share: Between those, it is this share of the time limit, since looking further adds noise. The
+    :param horizon_share: Between those, it is this share of the longest episode, since looking further adds noise. The
         second is for an env that terminates, where a fall or a goal has to be seen coming.
-    :param first_horizon: SB3's, until an episode shows the limit. Going by short episodes would make a short-sighted
-        policy, which keeps them short.
     :param scatter: As in ``Population``. Policies that start apart break the task's ties in different ways.
     :param pull: How far, in an update, a policy that trails by twice the lag moves towards the best
     :param grace: The steps, and half of its climb, for which an island goes on after its return has stopped rising
@@ -63,7 +61,6 @@ class GradientSettings:
     memory: int = 2000
     horizon: tuple[float, float] = (20, 200)
     horizon_share: tuple[float, float] = (0.1, 0.25)
-    first_horizon: float = 100
     scatter: float = 0.5
     pull: float = 0.05
     grace: int = 25_000
@@ -173,8 +170,7 @@ class GradientEmitter(Emitter):
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:
         episodes = [episode for trial in trials for episode in trial.episodes]
-        timed_out = (episode for episode in episodes if episode.ending in (Ending.TRUNCATED, Ending.CAPPED))
-        self.longest = max([self.longest, *(episode.length for episode in timed_out)])
+        self.longest = max(self.longest, *(episode.length for episode in episodes))
         self.terminates |= any(episode.ending == Ending.TERMINATED for episode in episodes)
 
     def tell(self, trials: Sequence[Any], status: Status) -> None:
@@ -187,8 +183,7 @@ class GradientEmitter(Emitter):
             trained = self.setup.trained is not None
             if not trained:
                 self.population.track(np.concatenate([rollout.episode.observations for rollout in rollouts]))
-            horizon = self.settings.horizon_share[self.terminates] * self.longest or self.settings.first_horizon
-            horizon = np.clip(horizon, *self.settings.horizon)
+            horizon = np.clip(self.settings.horizon_share[self.terminates] * self.longest, *self.settings.horizon)
             critic_only = trained and self.ppo.n_updates < self.settings.ppo.critic_first
             self.ppo.update(rollouts, 1 - 1 / horizon, critic_only, haste=status.work_divisor**0.5)
             self._cool(status)

@@ -25,7 +25,6 @@ class PPOSettings:
     :param ent_coef: For a choice, where it keeps a sparse reward findable, and for a Box, whose noise would otherwise
         fade before a gait is found
     :param saturation: The outputs beyond which squashing hides the noise, and the weight of a penalty on them
-    :param max_weight: The most that a step counts for, if it was less likely when it was taken than it is now
     :param refresh: Epochs between estimates of the advantages, which improve with the critic
     :param critic_first: Updates of the critic alone, before a trained policy is changed
     """
@@ -41,7 +40,6 @@ class PPOSettings:
     max_grad_norm: float = 1.0
     ent_coef: tuple[float, float] = (0.005, 0.02)
     saturation: tuple[float, float] = (2.0, 0.1)
-    max_weight: float = 3.0
     refresh: int = 2
     critic_first: int = 4
 
@@ -66,12 +64,7 @@ class Rollout(NamedTuple):
 
 
 class PPO:
-    """
-    Trains a population. The two advantages are standardised apart, so neither reward's unit matters.
-
-    Episodes that run at once come from policies that are several updates old. So the clipping is around the present
-    policy, and importance weights make up the difference (decoupled PPO: Hilton et al., 2022).
-    """
+    """Trains a population. The two advantages are standardised apart, so neither reward's unit matters."""
 
     def __init__(self, population: Population, settings: PPOSettings, rng: np.random.Generator):
         self.population, self.settings, self.rng = population, settings, rng
@@ -102,7 +95,7 @@ class PPO:
             parts = zip(inputs.split(1024), owners.split(1024), strict=True)
             values = np.split(th.cat([population(*part)[1] for part in parts]).cpu().numpy(), ends[:-1])
             advantages, targets = self._advantages(rollouts, values, gamma, rate)
-            return weights * tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
+            return tensor((1 - push) * advantages[:, 0] + push * advantages[:, 1]), tensor(targets)
 
         def tensor(array: np.ndarray) -> th.Tensor:
             return th.as_tensor(array, dtype=th.float32 if array.dtype.kind == "f" else None, device=device)
@@ -113,12 +106,7 @@ class PPO:
         outputs, masks = tensor(np.concatenate([each.outputs for each in rollouts])), []
         if rollouts[0].episode.masks is not None:
             masks = [tensor(np.concatenate([each.episode.masks for each in rollouts]))]
-        acting = self.likelihood.log_prob(outputs, log_scales, samples, *masks)[0]
-        with th.no_grad():
-            parts = zip(inputs[acted].split(1024), owners[acted].split(1024), strict=True)
-            outputs = th.cat([population.act(population.features(rows), marks) for rows, marks in parts])
-            old = self.likelihood.log_prob(outputs, population.log_scale, samples, *masks)[0]
-        weights = (old - acting).exp().clamp(max=settings.max_weight)
+        old = self.likelihood.log_prob(outputs, log_scales, samples, *masks)[0]
         fixed = (inputs[acted], owners[acted], samples, old, *masks)
         n_minibatches = int(np.clip(len(acted) // settings.min_minibatch, 1, settings.n_minibatches))
         dense, _, extractor = self.optimizer.param_groups
@@ -135,6 +123,7 @@ class PPO:
                 if divergences[-1] - divergences[0] > 3 * settings.target_kl:
                     break
         if not critic_only and len(divergences) > 1:
+            # Episodes may come from an earlier policy, which the first epoch shows.
             moved = max(divergences[-1] - divergences[0] / 2, 1e-9) * n_epochs / len(divergences)
             change = np.clip((settings.target_kl / moved) ** 0.25, 0.6, 1.2)
             self.learning_rate = float(np.clip(self.learning_rate * change, 1e-6, settings.learning_rate))
@@ -172,7 +161,7 @@ class PPO:
         self.value_units = np.array([centre, scale])
 
     def _step(self, *batch: th.Tensor) -> float:
-        """One step of the optimiser. Returns how far the policies have moved in this update."""
+        """One step of the optimiser. Returns how far the policies have moved from those that acted."""
         (advantages, targets, inputs, owners, samples, old, *masks), settings = batch, self.settings
         outputs, values = self.population(inputs, owners)
         log_probs, entropy = self.likelihood.log_prob(outputs, self.population.log_scale, samples, *masks)
