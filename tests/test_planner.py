@@ -80,4 +80,4 @@ def test_the_planner_gives_up_where_observations_do_not_repeat():
             planners.append(self)
 
     CAMEO("MlpPolicy", "CartPole-v1", emitters=[AdaptiveChains, Watched], seed=0).learn(8000)
-    assert planners[-1].given_up and not planners[-1].n_runs
+    assert planners[-1].retired and not planners[-1].n_runs

@@ -72,6 +72,8 @@ class Emitter(ABC):
     foresight = 2.0
     #: Whether learning from a step costs it more CPU than the step. Many envs go mostly to others, unless it leads.
     costly = False
+    #: Whether it has found that it cannot serve this env. The others then share all the steps of the search.
+    retired = False
 
     def __init__(self, setup: Setup):
         self.setup, self.rng = setup, setup.rng

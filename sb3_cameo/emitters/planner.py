@@ -71,7 +71,7 @@ class Planner(Emitter):
         self._uncounted: list[Episode] = []
         self._known: deque[np.ndarray] = deque(maxlen=4 * self.setup.settings.n_policies)
         self.n_seen = self.n_runs = self._due_at = self._counted_at = 0
-        self.given_up = False
+        self.retired = False
         self.interrupt()
 
     def interrupt(self) -> None:
@@ -79,13 +79,13 @@ class Planner(Emitter):
 
     def observe(self, trials: Sequence[Trial], status: Status) -> None:
         numbers = self._numbers
-        for episode in () if self.given_up else (episode for trial in trials for episode in trial.whole_episodes):
+        for episode in () if self.retired else (episode for trial in trials for episode in trial.whole_episodes):
             rows = episode.observations.astype(np.float32, copy=False)
             states = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
             self.n_seen += len(states)
             if len(numbers) > min(self._capacity, max(self.n_seen, self.settings.trial) / 2):
                 self.doubt()
-                self.given_up = True
+                self.retired = True
                 return
             self._starts[states[0]] += 1
             self._uncounted.append(episode._replace(observations=states))
@@ -102,7 +102,7 @@ class Planner(Emitter):
         return np.frombuffer(b"".join(self._numbers), np.float32).reshape(-1, self.setup.actor.n_inputs)
 
     def ask(self, n_episodes: int, status: Status) -> Sequence[Trial]:
-        if self.given_up or self.n_seen < max(self._due_at, self.settings.trial):
+        if self.retired or self.n_seen < max(self._due_at, self.settings.trial):
             return []
         self._count()
         self._due_at = int(1.1 * self.n_seen)

@@ -12,6 +12,8 @@ from sb3_cameo.search.summaries import Summary
 from sb3_cameo.search.tester import Plan
 
 TESTS, PILOTS, AUDITS, BASELINE, PROBES = "tests", "pilots", "audits", "baseline", "probes"
+# Shares are divided by their sum, so none is zero.
+NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,8 @@ class Scheduler:
     def _weight(self, name: str, status: Status) -> float:
         weight, foresight = self.emitters[name].weight, self.emitters[name].foresight
         account, now = self.accounts[name], status.now
+        if self.emitters[name].retired:
+            return NEGLIGIBLE
         if now is None:
             return weight
         if status.at_ease and status.spreading_share > 0.5 and status.progress.settled():
