@@ -319,3 +319,12 @@ def test_rehearsal_copes_with_any_space_and_scale(name, monkeypatch):
     ).learn(2500)
     evaluated = [strategy.latest for strategy in rehearsal_of(model).model_search.strategies]
     assert evaluated and all(np.isfinite([each.worth, *each.behaviour, *each.weights]).all() for each in evaluated)
+
+
+def test_one_absurd_input_does_not_spoil_a_fit():
+    rng, ones = np.random.default_rng(0), np.ones(1, np.float32)
+    targets = rng.standard_normal((500, 1), np.float32)
+    inputs, regressor = targets.copy(), Regressor(rng, [1, 16, 16, 1])
+    inputs[0] = 1e12
+    regressor.fit(inputs, targets, np.subtract, Units(0 * ones, ones, ones), 200)
+    assert np.isfinite(regressor(np.ones((2, 3), np.float32))).all()

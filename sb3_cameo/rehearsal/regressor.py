@@ -14,6 +14,8 @@ ROUND, N_MEASURED = 250, 16_384
 LEAST_ERROR = 0.1
 # A row whose error has grown since it was measured pulls at most this many times as hard.
 MAX_PULL = 3
+# A standardised input is clipped to this size for learning. Each layer squares it, so an absurd one would overflow.
+MAX_INPUT = 100
 
 #: Gives a loss's gradient from outputs and targets.
 Slopes = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -45,7 +47,7 @@ class Regressor:
         proportion to its error, and then weighted down by as much, which leaves the loss as it is.
         """
         mean, scale, output_scale = units
-        inputs = (inputs - mean) / scale
+        inputs = ((inputs - mean) / scale).clip(-MAX_INPUT, MAX_INPUT)
         for update in range(n_updates):
             if not update % ROUND:
                 batches = self._draw(inputs, targets, slopes)
